@@ -1,0 +1,1 @@
+"""Benchmark suites. Each is a module with `add_arguments(parser)` and `run(arguments)`."""

@@ -1,0 +1,1 @@
+"""Typed settings, one file per section of the config."""

@@ -1,0 +1,1 @@
+"""Glue between the config, the store and Snakemake. Importing it loads no torch."""
