@@ -1,0 +1,37 @@
+"""The `tokenizer` section."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from fugaku_llm.config.base import Count, Positive, Section
+
+_SMALLEST_VOCABULARY = 300
+_LARGEST_VOCABULARY = 1_000_000
+
+
+def _vocabulary_size(size: int) -> int:
+    if not _SMALLEST_VOCABULARY <= size <= _LARGEST_VOCABULARY:
+        raise ValueError(
+            f"expected {_SMALLEST_VOCABULARY} to {_LARGEST_VOCABULARY:,} pieces, got {size:,}. "
+            "Bytes and control pieces alone take 260."
+        )
+    return size
+
+
+VocabularySize = Annotated[Count, AfterValidator(_vocabulary_size)]
+
+
+class TokenizerSettings(Section):
+    """`path` wins over `per_language`, and that over `vocab_size`, which every config inherits."""
+
+    vocab_size: VocabularySize = 8192
+    """Pieces in one vocabulary trained on all sources. A small corpus may yield fewer."""
+    per_language: dict[str, VocabularySize] | None = Field(default=None, min_length=1)
+    """llm-jp's recipe instead: pieces for each source language, merged and re-estimated."""
+    path: str | None = Field(default=None, min_length=1)
+    """A SentencePiece `.model` file to use instead of training one."""
+    sample_bytes: Count | None = None
+    """The most text to train on. By default 1,000 bytes for each piece asked for."""
+    character_coverage: Annotated[Positive, Field(le=1)] = 0.9995
+    """The share of the sample's characters that get a piece. The rest are spelt in bytes."""
