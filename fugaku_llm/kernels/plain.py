@@ -1,0 +1,145 @@
+"""The operators in plain PyTorch, for any precision and device. They define the interface."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor
+
+from fugaku_llm.kernels.dropout import Dropout
+
+IGNORED_TARGET = -100
+
+
+class Kernels:
+    """Differentiable operators. Weights are [out, in]; activations are [batch, time, features]."""
+
+    def __init__(self, description: str = "PyTorch's") -> None:
+        self.description = description
+
+    def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+        return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
+
+    def linear(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None = None, residual: Tensor | None = None
+    ) -> Tensor:
+        y = F.linear(x, weight, bias)
+        return y if residual is None else y + residual
+
+    def mlp(
+        self,
+        x: Tensor,
+        up_weight: Tensor,
+        up_bias: Tensor,
+        down_weight: Tensor,
+        down_bias: Tensor | None = None,
+        residual: Tensor | None = None,
+    ) -> Tensor:
+        hidden = F.gelu(F.linear(x, up_weight, up_bias), approximate="tanh")
+        return self.linear(hidden, down_weight, down_bias, residual)
+
+    def attention(self, qkv: Tensor, heads: int, dropout: Dropout | None = None) -> Tensor:
+        """Causal attention. The last axis of `qkv` is (heads, 3, head size)."""
+        batch, time, features = qkv.shape
+        size = features // (3 * heads)
+        query, key, value = qkv.reshape(batch, time, heads, 3, size).permute(3, 0, 2, 1, 4)
+        if dropout is None or dropout.rate == 0:
+            mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True)
+        else:
+            future = torch.ones(time, time, dtype=torch.bool, device=qkv.device).triu(1)
+            scores = (query * size**-0.5 @ key.mT).masked_fill(future, -torch.inf)
+            keys = dropout.attention_keys(batch, heads, time)
+            mixed = dropout.apply(_widen(scores).softmax(-1), keys).to(qkv.dtype) @ value
+        return mixed.transpose(1, 2).reshape(batch, time, heads * size)
+
+    def dropout_add(
+        self, x: Tensor, bias: Tensor | None, residual: Tensor | None, dropout: Dropout | None
+    ) -> Tensor:
+        """residual + dropout(x + bias)"""
+        if bias is not None:
+            x = x + bias
+        if dropout is not None and dropout.rate > 0:
+            x = dropout.apply(x, dropout.activation_keys(x.shape[0], x.shape[1]))
+        return x if residual is None else x + residual
+
+    def linear_cross_entropy(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        targets: Tensor,
+        *,
+        vocab_start: int,
+        vocab_size: int,
+        group: dist.ProcessGroup | None,
+    ) -> Tensor:
+        """Mean loss of the output projection, over targets other than -100 (0 if there is none).
+
+        `weight` holds the rows from `vocab_start` of a vocabulary that `group` shares. Rows from
+        `vocab_size` on are padding. The gradient for `x` is this rank's part of the sum.
+        """
+        check_targets(targets, vocab_size)
+        rows = real_rows(weight, vocab_start, vocab_size)
+        logits = F.linear(x.flatten(0, -2), weight if rows == len(weight) else weight[:rows])
+        return _SplitCrossEntropy.apply(_widen(logits), targets.flatten(), vocab_start, group)
+
+    def optimizer(
+        self, param_groups: Iterable[Any], lr: float, betas: tuple[float, float], eps: float
+    ) -> torch.optim.AdamW:
+        return torch.optim.AdamW(param_groups, lr=lr, betas=betas, eps=eps, fused=True)
+
+    def weights_changed(self) -> None:
+        """Call after every optimizer step and load: ZeRO's writes leave tensor versions alone."""
+
+
+def real_rows(weight: Tensor, vocab_start: int, vocab_size: int) -> int:
+    """How many rows of this rank's share of the vocabulary are not padding."""
+    return max(0, min(len(weight), vocab_size - vocab_start))
+
+
+def check_targets(targets: Tensor, vocab_size: int) -> None:
+    """A target that no rank holds would otherwise give a wrong loss and no error."""
+    wrong = ((targets < 0) & (targets != IGNORED_TARGET)) | (targets >= vocab_size)
+    if wrong.any():
+        raise IndexError(f"Target {int(targets[wrong][0])} is outside a vocabulary of {vocab_size}")
+
+
+def join_softmax(
+    log_sums: Tensor, picked: Tensor, group: dist.ProcessGroup | None
+) -> tuple[Tensor, Tensor]:
+    """Each row's log-sum-exp and target logit over the whole vocabulary, from each rank's own."""
+    if group is None or group.size() == 1:
+        return log_sums, picked
+    # Summing into separate slots gathers both in one exchange, with the same bits on every rank.
+    slots = log_sums.new_zeros(group.size() + 1, len(log_sums))
+    slots[group.rank()] = log_sums
+    slots[-1] = picked
+    dist.all_reduce(slots, group=group)
+    return slots[:-1].logsumexp(0), slots[-1]
+
+
+def _widen(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+class _SplitCrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, logits: Tensor, targets: Tensor, start: int, group: dist.ProcessGroup | None
+    ) -> Tensor:
+        rows = ((targets >= start) & (targets < start + logits.shape[1])).nonzero()[:, 0]
+        columns = targets[rows] - start
+        picked = logits.new_zeros(len(targets)).index_put_((rows,), logits[rows, columns])
+        log_sums, picked = join_softmax(logits.logsumexp(1), picked, group)
+        counted = targets != IGNORED_TARGET
+        shares = counted.to(logits.dtype) / counted.sum().clamp(min=1)
+        ctx.save_for_backward(logits, log_sums, shares, rows, columns)
+        return ((log_sums - picked) * shares).sum()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        logits, log_sums, shares, rows, columns = ctx.saved_tensors
+        grad_logits = (logits - log_sums[:, None]).exp_()
+        grad_logits[rows, columns] -= 1
+        return grad_logits.mul_((shares * grad)[:, None]), None, None, None
