@@ -1,0 +1,19 @@
+"""The `evaluate` section."""
+
+from fugaku_llm.config.base import Count, Name, Section
+
+
+class TaskSettings(Section):
+    name: Name
+    """The benchmark."""
+    path: str | None = None
+    """Its file, in the published form."""
+
+
+class EvaluateSettings(Section):
+    heldout_tokens: Count = 50_000
+    """The most held-out tokens to score for each source, in evenly spaced windows."""
+    prompts: list[str] = ["日本の", "The history of", "def "]  # noqa: RUF012
+    """Beginnings that the model continues for the report."""
+    tasks: list[TaskSettings] = []  # noqa: RUF012
+    """Evaluation sets, which the `decontaminate` stage keeps out of the corpus."""

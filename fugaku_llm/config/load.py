@@ -1,0 +1,110 @@
+"""From config files to validated settings."""
+
+import codecs
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from fugaku_llm.bundle import DEFAULT_CONFIG
+from fugaku_llm.config.explain import explain
+from fugaku_llm.config.model import DEFAULT_SHAPE
+from fugaku_llm.config.run import Settings
+from fugaku_llm.errors import UserError
+
+# Setting the key on the left drops the inherited keys that say the same thing another way.
+_SUPERSEDES = {
+    "tokens": ("steps",),
+    "steps": ("tokens",),
+    "warmup_tokens": ("warmup_steps",),
+    "warmup_steps": ("warmup_tokens",),
+    "init_from": tuple(DEFAULT_SHAPE),
+}
+
+
+def _decode(path: Path) -> str:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read the config {path}: {error.strerror}.") from None
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+
+
+def _key_lines(path: Path, node: yaml.Node, prefix: tuple[str, ...] = ()) -> dict[tuple, str]:
+    """Where each key stands. A repeated key is refused, as YAML would keep the last in silence."""
+    children: list[tuple[str, yaml.Node, yaml.Node]] = []
+    if isinstance(node, yaml.MappingNode):
+        children = [(str(key.value), key, value) for key, value in node.value]
+    elif isinstance(node, yaml.SequenceNode):
+        children = [(str(index), item, item) for index, item in enumerate(node.value)]
+    places: dict[tuple, str] = {}
+    for name, key, value in children:
+        place = f"{path}, line {key.start_mark.line + 1}"
+        if (*prefix, name) in places:
+            raise UserError(f"{place}: '{name}' is given twice. Merge the two.")
+        places[*prefix, name] = place
+        places |= _key_lines(path, value, (*prefix, name))
+    return places
+
+
+def _parse(path: Path) -> tuple[dict[str, Any], dict[tuple, str]]:
+    text = _decode(path)
+    try:
+        content, root = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
+        places = _key_lines(path, root) if root else {}
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        line = f", line {mark.line + 1}" if mark else ""
+        raise UserError(
+            f"{path}{line}: not valid YAML ({error.problem}). "
+            "Indent with spaces, and quote values that hold ':' or start with '*'."
+        ) from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(content, dict | None):
+        raise UserError(f"{path} must hold keys and values, such as 'name: my-run'.")
+    return content or {}, places
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    return _parse(path)[0]
+
+
+def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    """Mappings merge and lists replace. A section left empty changes nothing."""
+    given = [key for key, value in override.items() if value is not None]
+    dropped = {old for key in given for old in _SUPERSEDES.get(key, ())}
+    merged = {key: value for key, value in base.items() if key not in dropped}
+    for key, value in override.items():
+        inherited = merged.get(key)
+        if isinstance(inherited, Mapping) and isinstance(value, Mapping | None):
+            value = merge(inherited, value or {})
+        merged[key] = value
+    return merged
+
+
+def load_settings(files: Sequence[Path] = (), overrides: Mapping[str, Any] = {}) -> Settings:
+    """The default config, then each file, then `overrides`."""
+    config: dict[str, Any] = {}
+    places: dict[tuple, str] = {}
+    for path in (DEFAULT_CONFIG, *files):
+        content, lines = _parse(path)
+        config = merge(config, content)
+        if path != DEFAULT_CONFIG:
+            places |= lines
+    config = merge(config, overrides)
+    try:
+        settings = Settings.model_validate(config)
+    except ValidationError as error:
+        raise UserError(explain(error, config, places)) from None
+    for one, other in (("steps", "tokens"), ("warmup_steps", "warmup_tokens")):
+        if all(config["train"].get(key) is not None for key in (one, other)):
+            raise UserError(f"train.{one} and train.{other} say the same thing. Keep one.")
+    return settings

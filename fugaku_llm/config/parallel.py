@@ -1,0 +1,111 @@
+"""The `parallel` section, and which layouts a model allows."""
+
+import math
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fugaku_llm.config.base import Count, KeyProblem, Positive, Section, Whole
+
+
+class ParallelSettings(Section):
+    tensor: Count = 1
+    """Ranks that share each layer. Must divide `model.heads`."""
+    pipeline: Count = 1
+    """Stages that the layers are divided into."""
+    data: Count = 2
+    """Copies of the model. Must divide `train.global_batch`."""
+    zero: Annotated[Whole, Field(le=3)] = 1
+    """What the copies share out: 1 the optimizer, 2 also gradients, 3 also weights."""
+    recompute: bool | tuple[Whole, ...] = False
+    """Recompute activations in the backward pass: everywhere, or on the listed stages (from 0)."""
+    collectives: Literal["tofu", "native"] = "tofu"
+    """Our schedules, or the transport's own."""
+    shape: str | None = None
+    """The torus that the ranks form, such as 48x6x48, where the machine does not tell."""
+    launcher: str = Field(default="local", min_length=1)
+    """`local`, `mpiexec`, `srun`, `torchrun`, or a command such as `mpiexec -n {ranks}`."""
+    transport: Literal["auto", "gloo", "mpi"] = "auto"
+    """`auto` takes MPI under `mpiexec`, and Gloo elsewhere."""
+    timeout_minutes: Positive = 10.0
+    """How long a rank waits for another before it stops the run."""
+
+    @property
+    def ranks(self) -> int:
+        return self.tensor * self.pipeline * self.data
+
+    @property
+    def recomputing_stages(self) -> tuple[int, ...]:
+        if isinstance(self.recompute, bool):
+            return tuple(range(self.pipeline)) if self.recompute else ()
+        return self.recompute
+
+    def __str__(self) -> str:
+        return f"tensor {self.tensor} × pipeline {self.pipeline} × data {self.data}"
+
+    @field_validator("shape")
+    @classmethod
+    def _shape_has_axes(cls, shape: str | None) -> str | None:
+        if shape is not None and not re.fullmatch(r"[1-9][0-9]*(x[1-9][0-9]*){0,2}", shape):
+            raise ValueError(f"expected one to three lengths such as 48x6x48, got {shape!r}")
+        return shape
+
+    @model_validator(mode="after")
+    def _degrees_agree(self) -> Self:
+        if self.zero == 0:
+            raise KeyProblem(
+                "zero",
+                "without ZeRO, DeepSpeed clips and scales gradients wrongly. "
+                "Use 1, which also works on one rank.",
+            )
+        if self.zero > 1 and self.pipeline > 1:
+            raise KeyProblem(
+                "zero", f"ZeRO {self.zero} cannot run with a pipeline. Use zero: 1 or pipeline: 1."
+            )
+        if any(stage >= self.pipeline for stage in self.recomputing_stages):
+            raise KeyProblem("recompute", f"the stages are numbered 0 to {self.pipeline - 1}.")
+        return self
+
+
+def _divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return sorted({*small, *(number // n for n in small)})
+
+
+def valid_layouts(layers: int, heads: int, micro_batches: int) -> list[tuple[int, int, int]]:
+    """Every (tensor, pipeline, data) for a step of `micro_batches` over all ranks."""
+    copies = _divisors(micro_batches)
+    return [(t, p, d) for t in _divisors(heads) for p in range(1, layers + 1) for d in copies]
+
+
+def layout_problem(
+    parallel: ParallelSettings, layers: int, heads: int, global_batch: int, micro_batch: int
+) -> KeyProblem | None:
+    """Why a layout cannot run this model and batch, with the nearest ones that can."""
+    if global_batch % micro_batch:
+        return KeyProblem(
+            "train.micro_batch",
+            f"{micro_batch} does not divide train.global_batch ({global_batch}).",
+        )
+    if heads % parallel.tensor:
+        key, reason = "tensor", f"{parallel.tensor} does not divide model.heads ({heads})"
+    elif parallel.pipeline > layers:
+        key, reason = "pipeline", f"{parallel.pipeline} is more than model.layers ({layers})"
+    elif global_batch % (micro_batch * parallel.data):
+        each = f" × train.micro_batch ({micro_batch})" if micro_batch > 1 else ""
+        key = "data"
+        reason = f"{parallel.data}{each} does not divide train.global_batch ({global_batch})"
+    else:
+        return None
+
+    asked = (parallel.tensor, parallel.pipeline, parallel.data)
+
+    def distance(layout: tuple[int, int, int]) -> float:
+        degrees = sum(abs(math.log(a / b)) for a, b in zip(layout, asked, strict=True))
+        return degrees + abs(math.log(math.prod(layout) / parallel.ranks))
+
+    layouts = valid_layouts(layers, heads, global_batch // micro_batch)
+    nearest = sorted((x for x in layouts if parallel.zero == 1 or x[1] == 1), key=distance)[:3]
+    offers = ", ".join(f"{{tensor: {t}, pipeline: {p}, data: {d}}}" for t, p, d in nearest)
+    return KeyProblem(f"parallel.{key}", f"{reason}. The nearest valid layouts are {offers}.")

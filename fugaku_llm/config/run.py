@@ -1,0 +1,47 @@
+"""A whole config, and the checks that span its sections."""
+
+from collections import Counter
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from fugaku_llm.config.base import KeyProblem, Name, Section
+from fugaku_llm.config.evaluate import EvaluateSettings
+from fugaku_llm.config.model import ModelSettings
+from fugaku_llm.config.parallel import ParallelSettings, layout_problem
+from fugaku_llm.config.sources import SourceSettings
+from fugaku_llm.config.stages import CorpusSettings, StageSettings
+from fugaku_llm.config.tokenizer import TokenizerSettings
+from fugaku_llm.config.train import TrainSettings
+
+
+class Settings(Section):
+    name: Name
+    """Results appear under `results/<name>/`."""
+    sources: list[SourceSettings] = Field(min_length=1)
+    """Where the text comes from."""
+    stages: list[StageSettings]
+    """Cleaning stages, in order. A source may carry its own list."""
+    corpus: CorpusSettings = CorpusSettings()
+    tokenizer: TokenizerSettings = TokenizerSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    parallel: ParallelSettings = ParallelSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        # Some file systems ignore case, and each name becomes a folder.
+        name, uses = Counter(source.name.lower() for source in self.sources).most_common(1)[0]
+        if uses > 1:
+            raise KeyProblem("sources", f"{uses} sources are named '{name}'. Rename one.")
+        train, model = self.train, self.model
+        if train.min_lr is not None and train.min_lr > train.lr:
+            raise KeyProblem("train.min_lr", f"{train.min_lr} is above train.lr ({train.lr}).")
+        if model.layers and model.heads:
+            problem = layout_problem(
+                self.parallel, model.layers, model.heads, train.global_batch, train.micro_batch or 1
+            )
+            if problem:
+                raise problem
+        return self

@@ -1,0 +1,76 @@
+"""The `train` section."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fugaku_llm.config.base import Count, NonNegative, Positive, Section, Share, Whole
+
+Beta = Annotated[Share, Field(lt=1)]
+
+# These say how and where a run proceeds, not what it computes, so a run survives editing them.
+PLACEMENT_KEYS = (
+    "micro_batch",
+    "threads",
+    "kernels",
+    "device",
+    "save_every",
+    "save_every_minutes",
+    "keep_checkpoints",
+    "eval_every",
+    "eval_batches",
+    "max_skipped_steps",
+    "time_limit_minutes",
+)
+
+
+class TrainSettings(Section):
+    steps: Count = 300
+    """Optimizer steps."""
+    tokens: Count | None = None
+    """The run's length in tokens, instead of `steps`. Rounded up to a whole step."""
+    global_batch: Count = 8
+    """Samples in one step, over all ranks."""
+    micro_batch: Count | None = None
+    """Samples in one forward pass. By default the most, up to 4, that the layout allows."""
+    lr: Positive = 2e-3
+    """The peak learning rate."""
+    min_lr: NonNegative | None = None
+    """The rate at which the cosine decay ends. By default a tenth of `lr`."""
+    warmup_steps: Whole | None = None
+    """Steps of linear warm-up. By default a tenth of the run."""
+    warmup_tokens: Whole | None = None
+    """The warm-up in tokens, instead of `warmup_steps`."""
+    weight_decay: NonNegative = 0.1
+    """AdamW's decay. Biases and norms are spared."""
+    betas: tuple[Beta, Beta] = (0.9, 0.95)
+    """AdamW's two momentum factors."""
+    eps: Positive = 1e-8
+    """AdamW's epsilon."""
+    clip: NonNegative = 1.0
+    """The largest gradient norm. 0 turns clipping off."""
+    seed: Annotated[Whole, Field(lt=2**32)] = 1
+    """Decides the initial weights, the sample order and the dropout masks."""
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    """Of weights and activations. The optimizer always works in fp32."""
+
+    threads: Count = 1
+    """Threads of each rank."""
+    kernels: Literal["tuned", "torch"] = "tuned"
+    """Our C kernels, or PyTorch's."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """`cuda` uses one GPU a rank, with PyTorch's kernels and NCCL."""
+    save_every: Count = 100
+    """Steps between checkpoints."""
+    save_every_minutes: Positive | None = 30.0
+    """Also save when the last checkpoint is this old."""
+    keep_checkpoints: Count = 3
+    """How many of the newest checkpoints stay on disk."""
+    eval_every: Whole = 100
+    """Steps between held-out losses. 0 turns them off."""
+    eval_batches: Count = 2
+    """Global batches of each source behind those losses."""
+    max_skipped_steps: Count = 20
+    """Stop after this many steps in a row with a non-finite gradient."""
+    time_limit_minutes: Positive | None = None
+    """Save and stop before one launch has run this long. Slurm's own limit is always heeded."""
