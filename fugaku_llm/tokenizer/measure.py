@@ -1,0 +1,48 @@
+"""How well a tokenizer compresses each source."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fugaku_llm.progress import log
+from fugaku_llm.store import Artifact, atomic_path
+from fugaku_llm.tokenizer.base import Tokenizer
+from fugaku_llm.tokenizer.sample import TextSource, sample_lines
+
+COMPRESSION_FILE = "compression.csv"
+
+_BYTES_PER_SOURCE = 1_000_000
+_COLUMNS = ["source", "characters", "tokens", "characters_per_token", "byte_fallback_share"]
+
+
+def measure_compression(
+    tokenizer: Tokenizer, sources: Sequence[TextSource], artifact: Artifact
+) -> None:
+    """Encode up to 1 MB from all over each source, then log and store the result."""
+    is_fallback = tokenizer.is_fallback()
+    rows = []
+    for source in sources:
+        text = "".join(sample_lines(source, _BYTES_PER_SOURCE))
+        ids = tokenizer.encode_array(text)
+        if not len(ids):
+            continue
+        per_token, fallback = len(text) / len(ids), float(is_fallback[ids].mean())
+        rows.append((source.name, len(text), len(ids), per_token, fallback))
+        log.info(
+            f"{source.name}: {per_token:.2f} characters per token, {fallback:.2%} byte fallback"
+        )
+        if unknown := int(np.count_nonzero(ids == tokenizer.unknown_id)):
+            log.warning(
+                f"{source.name}: {unknown / len(ids):.2%} of tokens are the unknown token, and "
+                "their text is lost. A tokenizer with byte fallback would keep it."
+            )
+    with atomic_path(artifact.path / COMPRESSION_FILE) as draft:
+        pd.DataFrame(rows, columns=_COLUMNS).to_csv(draft, index=False)
+    artifact.finish(tokenizer_checksum=tokenizer.checksum)
+
+
+def compression_table(folder: Path) -> pd.DataFrame:
+    """One row for each text source: characters per token and byte-fallback share."""
+    return pd.read_csv(folder / COMPRESSION_FILE, converters={"source": str})

@@ -1,0 +1,25 @@
+"""Train the tokenizer that the settings ask for."""
+
+from collections.abc import Sequence
+
+from fugaku_llm.config.tokenizer import TokenizerSettings
+from fugaku_llm.errors import UserError
+from fugaku_llm.progress import log
+from fugaku_llm.tokenizer.base import Tokenizer
+from fugaku_llm.tokenizer.sample import TextSource, sample_languages
+from fugaku_llm.tokenizer.unigram import learn_pieces
+from fugaku_llm.tokenizer.vocabulary import build_tokenizer
+
+_SAMPLE_BYTES_PER_PIECE = 1000
+
+
+def train_tokenizer(settings: TokenizerSettings, sources: Sequence[TextSource]) -> Tokenizer:
+    asked = sum(settings.per_language.values()) if settings.per_language else settings.vocab_size
+    sample = sample_languages(sources, settings.sample_bytes or _SAMPLE_BYTES_PER_PIECE * asked)
+    lines = [line for group in sample.values() for line in group]
+    if not lines:
+        raise UserError("tokenizer.sample_bytes is too small to hold one line of text. Raise it.")
+    used, total = sum(len(line.encode()) for line in lines), sum(s.size_bytes for s in sources)
+    log.info(f"Training the tokenizer on {used:,} of {total:,} bytes")
+    scores = learn_pieces(lines, settings.vocab_size, settings.character_coverage)
+    return build_tokenizer(scores)

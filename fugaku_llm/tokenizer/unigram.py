@@ -1,0 +1,124 @@
+"""Learn one unigram vocabulary with SentencePiece's trainer."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import sentencepiece
+from sentencepiece import sentencepiece_model_pb2 as schema
+
+from fugaku_llm.errors import UserError
+from fugaku_llm.progress import log
+from fugaku_llm.tokenizer.base import SPACE_MARK
+from fugaku_llm.tokenizer.vocabulary import ALWAYS_PIECES, RESERVED
+
+LONGEST_LINE = 1024
+"""In characters. The trainer silently skips lines over a limit, which is set from this one."""
+LONGEST_PIECE = 16
+
+# The trainer's result depends on its thread count, so this never follows the machine.
+THREADS = 8
+# The trainer gives these a meaning of its own (U+2585 is its unknown character), or drops them.
+_NEVER_LEARNT = frozenset(f"\0\t\n\r{SPACE_MARK}\u2585")
+_WORD_BREAK = "\0"
+_LINES_PER_COUNT = 10_000
+
+
+def learn_pieces(
+    lines: Sequence[str],
+    size: int,
+    coverage: float,
+    *,
+    key: str = "tokenizer.vocab_size",
+    longest_piece: int = LONGEST_PIECE,
+    words_of: Callable[[str], list[str]] | None = None,
+) -> dict[str, float]:
+    """Log-probabilities for a vocabulary of `size`, reserved pieces included, or a smaller one.
+
+    `key` is the setting that gave the size. With `words_of`, no piece spans two words.
+    """
+    counts = count_characters(lines)
+    alphabet = _choose_alphabet(counts, size, coverage, key)
+    learnt = (alphabet & counts.keys()) - _NEVER_LEARNT
+    # Cutting lines at the other characters lets any coverage work; the trainer stops at 0.98.
+    runs = re.compile(f"[{re.escape(''.join(sorted(learnt | {' '})))}]+")
+    sentences = [run for line in lines for run in runs.findall(line)]
+    if words_of is not None:
+        sentences = [_WORD_BREAK.join(words_of(sentence)) for sentence in sentences]
+    scores: dict[str, float] = {}
+    if sentences:
+        room = size - len(RESERVED) - len(alphabet - learnt)
+        scores = _run_trainer(sentences, room, longest_piece, words_of is not None)
+    total = counts.total() + 1
+    for character in sorted(alphabet - scores.keys()):
+        scores[character] = float(np.log((counts[character] + 1) / total))
+    if (reached := len(RESERVED) + len(scores)) < size:
+        log.warning(
+            f"{key} is {size:,}, but this sample of {total - 1:,} characters yields only "
+            f"{reached:,} pieces. The model uses the real size. Add text, or lower {key}."
+        )
+    return scores
+
+
+def count_characters(lines: Sequence[str]) -> Counter[str]:
+    totals = np.zeros(0x110000, np.int64)
+    for start in range(0, len(lines), _LINES_PER_COUNT):
+        found = np.bincount(code_points("".join(lines[start : start + _LINES_PER_COUNT])))
+        totals[: len(found)] += found
+    return Counter({chr(code): int(totals[code]) for code in np.flatnonzero(totals)})
+
+
+def code_points(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le"), "<u4")
+
+
+def _choose_alphabet(counts: Counter[str], size: int, coverage: float, key: str) -> set[str]:
+    """The characters that get a piece of their own."""
+    candidates = [c for c, _ in counts.most_common() if c not in ALWAYS_PIECES | _NEVER_LEARNT]
+    frequencies = [counts[character] for character in candidates]
+    total = max(counts.total(), 1)
+    covered = (total - sum(frequencies) + np.cumsum([0, *frequencies])) / total
+    needed = int(np.searchsorted(covered, coverage))
+    fixed = len(RESERVED) + len(ALWAYS_PIECES)
+    if fixed + needed > size:
+        # Leaves half of the free pieces for strings longer than a character.
+        advised = max(np.floor(covered[(size - fixed) // 2] * 1000) / 1000, 0.001)
+        raise UserError(
+            f"{key}: {size:,} is too small. The sample has {len(counts):,} distinct characters, "
+            f"and tokenizer.character_coverage {coverage:g} needs a minimum of "
+            f"{fixed + needed:,} pieces. Raise {key}, or lower tokenizer.character_coverage to "
+            f"about {advised:g}, which spells the rarer characters in bytes."
+        )
+    return {*ALWAYS_PIECES, *candidates[:needed]}
+
+
+def _run_trainer(
+    sentences: list[str], room: int, longest_piece: int, has_word_breaks: bool
+) -> dict[str, float]:
+    written = io.BytesIO()
+    sentencepiece.set_random_generator_seed(1)
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(sentences),
+        model_writer=written,
+        model_type="unigram",
+        vocab_size=room + 1,  # Its <unk> is the only reserved piece.
+        hard_vocab_limit=False,
+        bos_id=-1,
+        eos_id=-1,
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        add_dummy_prefix=False,
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        split_digits=True,
+        max_sentencepiece_length=longest_piece,
+        max_sentence_length=8 * LONGEST_LINE,
+        pretokenization_delimiter=_WORD_BREAK if has_word_breaks else "",
+        train_extremely_large_corpus=sum(map(len, sentences)) > 2**30,
+        num_threads=THREADS,
+        minloglevel=2,
+    )
+    pieces = schema.ModelProto.FromString(written.getvalue()).pieces
+    return {p.piece.replace(SPACE_MARK, " "): p.score for p in pieces if p.piece not in RESERVED}
