@@ -1,0 +1,63 @@
+"""The MPI library's own collectives, since PyTorch's wheels have no MPI backend."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from fugaku_llm.tofu.transports import MpiTransport
+
+_LOGICAL = {"SUM": "LOR", "MAX": "LOR", "BOR": "LOR", "BXOR": "LXOR"}
+
+
+class NativeMpi:
+    """Stands in for `Executor`. The calls block, as libraries tune those best; none times out."""
+
+    def __init__(self, transport: MpiTransport, ranks: Sequence[int], tag: int) -> None:
+        self._transport, self._mpi = transport, transport.mpi
+        self._ranks, self._tag = ranks, tag
+
+    def all_reduce(self, flat: torch.Tensor, operation: str) -> None:
+        wide = _widened(flat)
+        with self._transport.lock:
+            self._communicator.Allreduce(
+                self._mpi.IN_PLACE, wide.numpy(), self._operation(operation, flat)
+            )
+        if wide is not flat:
+            flat.copy_(wide)
+
+    def reduce_scatter(self, part: torch.Tensor, whole: torch.Tensor, operation: str) -> None:
+        wide = _widened(whole)
+        result = torch.empty_like(part, dtype=wide.dtype)
+        with self._transport.lock:
+            self._communicator.Reduce_scatter_block(
+                wide.numpy(), result.numpy(), self._operation(operation, whole)
+            )
+        part.copy_(result)
+
+    def all_gather(self, whole: torch.Tensor, part: torch.Tensor) -> None:
+        # `part` is often a view of `whole`, which MPI allows only in this form.
+        whole.view(len(self._ranks), -1)[self._ranks.index(self._transport.rank)] = part
+        with self._transport.lock:
+            self._communicator.Allgather(self._mpi.IN_PLACE, self._transport.view(whole))
+
+    def broadcast(self, flat: torch.Tensor, root: int) -> None:
+        with self._transport.lock:
+            self._communicator.Bcast(self._transport.view(flat), root)
+
+    @cached_property
+    def _communicator(self) -> Any:
+        """Made at the first collective, since many groups never have one."""
+        world = self._transport.world
+        return world.Create_group(world.group.Incl(list(self._ranks)), self._tag)
+
+    def _operation(self, name: str, flat: torch.Tensor) -> Any:
+        if flat.dtype == torch.bool:
+            return getattr(self._mpi, _LOGICAL.get(name, "LAND"))
+        return getattr(self._mpi, "PROD" if name == "PRODUCT" else name)
+
+
+def _widened(flat: torch.Tensor) -> torch.Tensor:
+    """MPI has no arithmetic on 16-bit floats."""
+    return flat.float() if flat.dtype in (torch.float16, torch.bfloat16) else flat
