@@ -25,14 +25,14 @@ Format = Literal[
 ]
 
 _COMMON_KEYS = {"name", "type", "language", "weight", "licence"}
-_TEXT_KEYS = {"stages", "text_field", "max_document_bytes", "damaged"}
+_TEXT_KEYS = {"stages", "text_field", "damaged"}
 _FILE_KEYS = {*_TEXT_KEYS, "format", "encoding", "members"}
-_CAP_KEYS = {"max_documents", "max_bytes"}
+_CAP_KEYS = {"max_documents", "max_bytes", "expected_bytes"}
 _HUB_KEYS = {"subset", "split", "revision", "data_files", "streaming"}
 # Each type's one required key, and the optional keys beside the common ones.
 _KEYS: dict[str, tuple[str, set[str]]] = {
     "files": ("path", _FILE_KEYS),
-    "url": ("url", {*_FILE_KEYS, "sha256"}),
+    "url": ("url", {*_FILE_KEYS, "sha256", "expected_bytes"}),
     "pypi": ("packages", _FILE_KEYS),
     "huggingface": ("dataset", _TEXT_KEYS | _CAP_KEYS | _HUB_KEYS),
     "python": ("use", {*_TEXT_KEYS, *_CAP_KEYS, "options"}),
@@ -140,6 +140,8 @@ class SourceSettings(Section):
     """huggingface, python: stop after this many documents."""
     max_bytes: Count | None = None
     """huggingface, python: stop once the texts reach this size in UTF-8."""
+    expected_bytes: Count | None = None
+    """url, huggingface, python: roughly how much text will come. It only sizes the jobs."""
 
     format: Format | None = None
     """By default each file's extension and first bytes decide."""
@@ -149,8 +151,6 @@ class SourceSettings(Section):
     """A row's text. A list is joined by line ends; a dotted path walks nested JSON and lists."""
     encoding: Annotated[str, AfterValidator(_encoding)] = "auto"
     """auto recognises UTF-8, UTF-16, UTF-32, CP932, EUC-JP, ISO-2022-JP and Latin-1."""
-    max_document_bytes: Count = 16 * 2**20
-    """The largest text file, line, row or record."""
     damaged: Literal["stop", "skip"] = "stop"
     """What to do at a cut, malformed, undecodable or oversized file or row. skip counts them."""
 
