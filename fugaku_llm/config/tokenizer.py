@@ -6,6 +6,9 @@ from pydantic import AfterValidator, Field
 
 from fugaku_llm.config.base import Count, Positive, Section
 
+TRAINER_THREADS = 8
+"""Not a setting: the trainer's result depends on it, so it must never follow the machine."""
+
 _SMALLEST_VOCABULARY = 300
 _LARGEST_VOCABULARY = 1_000_000
 
@@ -14,7 +17,7 @@ def _vocabulary_size(size: int) -> int:
     if not _SMALLEST_VOCABULARY <= size <= _LARGEST_VOCABULARY:
         raise ValueError(
             f"expected {_SMALLEST_VOCABULARY} to {_LARGEST_VOCABULARY:,} pieces, got {size:,}. "
-            "Bytes and control pieces alone take 260."
+            "Bytes and reserved pieces alone take 288."
         )
     return size
 

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -88,7 +89,7 @@ def _spread_runs(documents: int, share: float) -> list[range]:
     edges = [documents * place // places for place in range(places + 1)]
     return [
         range(start, min(start + int(share * (end - start)) + 1, end))
-        for start, end in zip(edges, edges[1:], strict=False)
+        for start, end in pairwise(edges)
     ]
 
 

@@ -6,6 +6,7 @@ from fugaku_llm.config.tokenizer import TokenizerSettings
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
 from fugaku_llm.tokenizer.base import Tokenizer
+from fugaku_llm.tokenizer.merge import merge_languages
 from fugaku_llm.tokenizer.sample import TextSource, sample_languages
 from fugaku_llm.tokenizer.unigram import learn_pieces
 from fugaku_llm.tokenizer.vocabulary import build_tokenizer
@@ -21,5 +22,7 @@ def train_tokenizer(settings: TokenizerSettings, sources: Sequence[TextSource]) 
         raise UserError("tokenizer.sample_bytes is too small to hold one line of text. Raise it.")
     used, total = sum(len(line.encode()) for line in lines), sum(s.size_bytes for s in sources)
     log.info(f"Training the tokenizer on {used:,} of {total:,} bytes")
-    scores = learn_pieces(lines, settings.vocab_size, settings.character_coverage)
-    return build_tokenizer(scores)
+    coverage = settings.character_coverage
+    if settings.per_language:
+        return build_tokenizer(merge_languages(sample, settings.per_language, coverage))
+    return build_tokenizer(learn_pieces(lines, settings.vocab_size, coverage))

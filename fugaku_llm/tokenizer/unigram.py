@@ -9,6 +9,7 @@ import numpy as np
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2 as schema
 
+from fugaku_llm.config.tokenizer import TRAINER_THREADS
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
 from fugaku_llm.tokenizer.base import SPACE_MARK
@@ -18,8 +19,6 @@ LONGEST_LINE = 1024
 """In characters. The trainer silently skips lines over a limit, which is set from this one."""
 LONGEST_PIECE = 16
 
-# The trainer's result depends on its thread count, so this never follows the machine.
-THREADS = 8
 # The trainer gives these a meaning of its own (U+2585 is its unknown character), or drops them.
 _NEVER_LEARNT = frozenset(f"\0\t\n\r{SPACE_MARK}\u2585")
 _WORD_BREAK = "\0"
@@ -76,7 +75,8 @@ def code_points(text: str) -> np.ndarray:
 
 def _choose_alphabet(counts: Counter[str], size: int, coverage: float, key: str) -> set[str]:
     """The characters that get a piece of their own."""
-    candidates = [c for c, _ in counts.most_common() if c not in ALWAYS_PIECES | _NEVER_LEARNT]
+    settled = ALWAYS_PIECES | _NEVER_LEARNT
+    candidates = [character for character, _ in counts.most_common() if character not in settled]
     frequencies = [counts[character] for character in candidates]
     total = max(counts.total(), 1)
     covered = (total - sum(frequencies) + np.cumsum([0, *frequencies])) / total
@@ -117,7 +117,7 @@ def _run_trainer(
         max_sentence_length=8 * LONGEST_LINE,
         pretokenization_delimiter=_WORD_BREAK if has_word_breaks else "",
         train_extremely_large_corpus=sum(map(len, sentences)) > 2**30,
-        num_threads=THREADS,
+        num_threads=TRAINER_THREADS,
         minloglevel=2,
     )
     pieces = schema.ModelProto.FromString(written.getvalue()).pieces

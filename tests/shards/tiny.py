@@ -11,8 +11,39 @@ from fugaku_llm.tokenizer.unigram import learn_pieces
 from fugaku_llm.tokenizer.vocabulary import build_tokenizer
 
 WORDS = {
-    "en": ["the", "a", "cat", "dog", "river", "mountain", "sees", "finds", "follows", "under", "over", "quiet", "bright", "old"],
-    "ja": ["猫", "犬", "川", "山", "東京", "学校", "は", "が", "を", "に", "見る", "歩く", "静かな", "明るい", "古い"],
+    "en": [
+        "the",
+        "a",
+        "cat",
+        "dog",
+        "river",
+        "mountain",
+        "sees",
+        "finds",
+        "follows",
+        "under",
+        "over",
+        "quiet",
+        "bright",
+        "old",
+    ],
+    "ja": [
+        "猫",
+        "犬",
+        "川",
+        "山",
+        "東京",
+        "学校",
+        "は",
+        "が",
+        "を",
+        "に",
+        "見る",
+        "歩く",
+        "静かな",
+        "明るい",
+        "古い",
+    ],
 }
 
 

@@ -1,0 +1,188 @@
+"""Names the tokenizer, the shards and the mixture before any of them exists."""
+
+from fractions import Fraction
+from pathlib import Path
+
+from fugaku_llm.config.base import Record
+from fugaku_llm.config.run import Settings
+from fugaku_llm.config.sources import SourceSettings
+from fugaku_llm.corpus.plan import CorpusPlan
+from fugaku_llm.errors import UserError
+from fugaku_llm.shards.supplied_files import SuppliedPair, find_pairs
+from fugaku_llm.store import Artifact, digest_of
+
+_TOKENIZER_VERSION = 1
+_COMPRESSION_VERSION = 1
+_SHARDS_VERSION = 1
+_MIXTURE_VERSION = 1
+
+
+class SourceShards(Record):
+    """One source's folder of shards. Each part is a job, which ends by writing its marker."""
+
+    name: str
+    weight: float | None
+    artifact: Artifact
+    content: str
+    """Identifies the text or tokens, wherever they lie and however they are split."""
+    parts: int
+    supplied: list[SuppliedPair] = []
+    """The user's own files, for a source of type `shards`."""
+
+    def marker(self, part: int) -> Path:
+        return self.artifact.path / f"part-{part:05d}.json"
+
+
+class TokensPlan(Record):
+    tokenizer: Artifact
+    tokenizer_inputs: list[Path]
+    base: Artifact | None
+    """The model whose tokenizer the run must use."""
+    supplied_checksum: str | None
+    """Of the file that `tokenizer.path` names."""
+    compression: Artifact
+    sources: list[SourceShards]
+    mixture: Artifact
+
+    @property
+    def tokenizer_outputs(self) -> list[Path]:
+        return [self.tokenizer.manifest, self.compression.manifest]
+
+    @property
+    def markers(self) -> list[Path]:
+        return [source.marker(part) for source in self.sources for part in range(source.parts)]
+
+    @property
+    def shard_outputs(self) -> list[Path]:
+        return [*self.markers, self.mixture.manifest]
+
+    def artifacts(self) -> list[Artifact]:
+        """Everything in the store that this plan uses."""
+        shards = [source.artifact for source in self.sources]
+        return [self.tokenizer, self.compression, *shards, self.mixture]
+
+    def source_of(self, digest: str) -> SourceShards:
+        return next(source for source in self.sources if source.artifact.digest == digest)
+
+    def tokenizer_links(self) -> dict[str, Path]:
+        files = [*self.tokenizer.path.glob("tokenizer*"), *self.compression.path.glob("[!.]*.csv")]
+        return {f"tokenizer/{file.name}": file for file in sorted(files)}
+
+    def shard_links(self) -> dict[str, Path]:
+        return {
+            f"shards/{source.name}/{file.name}": file
+            for source in self.sources
+            for suffix in (".bin", ".idx")
+            for file in sorted(source.artifact.path.glob(f"*{suffix}"))
+        }
+
+
+def plan_tokens(settings: Settings, corpus: CorpusPlan, base: Artifact | None) -> TokensPlan:
+    _check_weights(settings.sources)
+    checksum = _check_supplied(settings.tokenizer.path) if settings.tokenizer.path else None
+    languages = {source.name: source.language for source in settings.sources}
+    if base is not None:
+        identity = {"base": base.digest, "supplied": checksum}
+        inputs = [base.manifest]
+    elif checksum is not None:
+        identity, inputs = {"supplied": checksum}, []
+    else:
+        _check_trainable(settings)
+        unused = ("vocab_size",) if settings.tokenizer.per_language else ()
+        texts = [[languages[source.name], source.content] for source in corpus.sources]
+        identity = {"trained": digest_of([settings.tokenizer.identity(without=unused), texts])}
+        inputs = [source.artifact.manifest for source in corpus.sources]
+    tokenizer = Artifact.of("tokenizer", _TOKENIZER_VERSION, **identity)
+    compression = Artifact.of(
+        "compression",
+        _COMPRESSION_VERSION,
+        tokenizer=tokenizer.digest,
+        sources=[[source.name, source.content] for source in corpus.sources],
+    )
+    sources = [_plan_source(source, settings, corpus, tokenizer) for source in settings.sources]
+    return TokensPlan(
+        tokenizer=tokenizer,
+        tokenizer_inputs=inputs,
+        base=base,
+        supplied_checksum=checksum,
+        compression=compression,
+        sources=sources,
+        mixture=_plan_mixture(tokenizer, sources),
+    )
+
+
+def _plan_source(
+    source: SourceSettings, settings: Settings, corpus: CorpusPlan, tokenizer: Artifact
+) -> SourceShards:
+    supplied = []
+    if source.type == "shards":
+        supplied = find_pairs(source)
+        content = digest_of([[pair.split, pair.checksums] for pair in supplied])
+        parts = min(len(supplied), settings.corpus.max_parts)
+        layout = digest_of([content, parts, [str(pair.index) for pair in supplied]])
+    else:
+        clean = next(clean for clean in corpus.sources if clean.name == source.name)
+        content, parts, layout = clean.content, clean.parts, clean.artifact.digest
+    artifact = Artifact.of(
+        "shards", _SHARDS_VERSION, tokenizer=tokenizer.digest, name=source.name, layout=layout
+    )
+    return SourceShards(
+        name=source.name,
+        weight=source.weight,
+        artifact=artifact,
+        content=content,
+        parts=parts,
+        supplied=supplied,
+    )
+
+
+def _plan_mixture(tokenizer: Artifact, sources: list[SourceShards]) -> Artifact:
+    """The manifest lists files, so each way to split the data has its own folder.
+
+    The digest, which names the training run, depends on the samples alone.
+    """
+    samples = Artifact.of(
+        "mixture",
+        _MIXTURE_VERSION,
+        tokenizer=tokenizer.digest,
+        shards_version=_SHARDS_VERSION,
+        sources=[[source.name, source.content, source.weight] for source in sources],
+    )
+    layout = digest_of([source.artifact.digest for source in sources])
+    return Artifact(stage=f"mixture-{layout[:8]}", digest=samples.digest)
+
+
+def _check_weights(sources: list[SourceSettings]) -> None:
+    unweighted = [source.name for source in sources if source.weight is None]
+    claimed = sum(Fraction(str(source.weight)) for source in sources if source.weight is not None)
+    if unweighted and claimed >= 1:
+        raise UserError(
+            f"sources: the weights add up to {float(claimed):g}, which leaves no share for "
+            f"{', '.join(unweighted)}. Give every source a weight, or keep the sum below 1."
+        )
+
+
+def _check_supplied(path: str) -> str:
+    """The model's checksum, once it is known to load."""
+    from fugaku_llm.tokenizer.model_file import SentencePieceTokenizer
+
+    try:
+        return SentencePieceTokenizer.read(Path(path).expanduser()).checksum
+    except UserError as problem:
+        raise UserError(f"tokenizer.path: {problem}") from None
+
+
+def _check_trainable(settings: Settings) -> None:
+    for source in settings.sources:
+        if source.type == "shards":
+            raise UserError(
+                f"Source '{source.name}' is already tokenized, so this run cannot train its own "
+                "tokenizer. Set tokenizer.path to the .model file that made those shards."
+            )
+    present = sorted({source.language for source in settings.sources if source.language})
+    for language in settings.tokenizer.per_language or {}:
+        if language not in present:
+            raise UserError(
+                f"tokenizer.per_language.{language}: no source has `language: {language}`. "
+                f"The sources' languages are: {', '.join(present) or 'not set'}."
+            )

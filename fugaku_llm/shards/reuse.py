@@ -1,0 +1,42 @@
+"""Encode given documents with a given tokenizer only once, whichever stage folder asks."""
+
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from fugaku_llm.errors import UserError
+from fugaku_llm.progress import log
+from fugaku_llm.shards.shard import SUFFIXES, Shard
+from fugaku_llm.shards.write import write_shard
+from fugaku_llm.store import STORE, atomic_path, digest_of, read_json, write_json
+from fugaku_llm.tokenizer import Tokenizer
+
+# Each entry only points at a shard, so any stage folder, and this one, can be deleted freely.
+_CATALOGUE = STORE / "shard-catalogue"
+
+
+def reuse_or_write(
+    tokenizer: Tokenizer, texts: Iterable[str], texts_digest: str, prefix: Path
+) -> Shard | None:
+    """Like `write_shard`, but `texts` stays unread if an intact shard of them exists."""
+    entry = _CATALOGUE / f"{digest_of([tokenizer.checksum, tokenizer.eos_id, texts_digest])}.json"
+    shard = None
+    with suppress(OSError, UserError):
+        shard = _link(Shard.model_validate(read_json(entry)), prefix)
+    if shard := shard or write_shard(tokenizer, texts, prefix):
+        write_json(entry, shard.model_dump(mode="json"))
+    return shard
+
+
+def _link(earlier: Shard, prefix: Path) -> Shard:
+    earlier.check()
+    shard = earlier.model_copy(update={"prefix": prefix})
+    for suffix in SUFFIXES:
+        with atomic_path(shard.file(suffix)) as draft:
+            try:
+                draft.hardlink_to(earlier.file(suffix))
+            except OSError:
+                shutil.copyfile(earlier.file(suffix), draft)
+    log.info("%s: its documents have not changed, so it is reused.", shard.file(".bin"))
+    return shard
