@@ -25,7 +25,7 @@ Format = Literal[
 ]
 
 _COMMON_KEYS = {"name", "type", "language", "weight", "licence"}
-_TEXT_KEYS = {"stages", "text_field", "damaged"}
+_TEXT_KEYS = {"stages", "text_field", "max_document_bytes", "damaged"}
 _FILE_KEYS = {*_TEXT_KEYS, "format", "encoding", "members"}
 _CAP_KEYS = {"max_documents", "max_bytes", "expected_bytes"}
 _HUB_KEYS = {"subset", "split", "revision", "data_files", "streaming"}
@@ -151,6 +151,8 @@ class SourceSettings(Section):
     """A row's text. A list is joined by line ends; a dotted path walks nested JSON and lists."""
     encoding: Annotated[str, AfterValidator(_encoding)] = "auto"
     """auto recognises UTF-8, UTF-16, UTF-32, CP932, EUC-JP, ISO-2022-JP and Latin-1."""
+    max_document_bytes: Count = 20_000_000
+    """The largest text file, line, row or record."""
     damaged: Literal["stop", "skip"] = "stop"
     """What to do at a cut, malformed, undecodable or oversized file or row. skip counts them."""
 

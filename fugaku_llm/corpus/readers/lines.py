@@ -1,0 +1,90 @@
+"""Lines of any length, encoding and line end, in bounded memory."""
+
+import codecs
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fugaku_llm.corpus.readers.base import CHUNK_BYTES, Damaged, Entry, Options, too_large
+from fugaku_llm.corpus.readers.encodings import choose_encoding, decode, undecodable
+
+# Past this offset a line is known by its byte, so that a job can seek instead of counting lines.
+NUMBERED_BYTES = 64 * 2**20
+
+
+class Line(NamedTuple):
+    offset: int
+    place: str
+    content: bytes | None
+    """With its line end. None for a line over the size limit."""
+
+
+class Text:
+    """An entry that holds text."""
+
+    def __init__(self, entry: Entry, options: Options) -> None:
+        self._entry = entry
+        self._limit = options.max_document_bytes
+        self._codec = choose_encoding(entry.head, options.encoding)
+        # In UTF-16 and UTF-32 a line feed's byte also occurs inside other characters.
+        self._wide = self._codec.startswith(("utf-16", "utf-32"))
+        self.head = entry.head.decode(self._codec, "ignore").removeprefix("\ufeff")
+
+    def chunks(self) -> Iterator[str]:
+        decoder = codecs.getincrementaldecoder(self._codec)()
+        try:
+            yield from map(decoder.decode, self._raw_chunks())
+            yield decoder.decode(b"", final=True)
+        except UnicodeDecodeError as error:
+            raise undecodable(error, self._codec) from None
+
+    def lines(self, start: int = 0) -> Iterator[Line]:
+        """Every line from offset `start` on, and perhaps earlier ones."""
+        offset = 0
+        if start > NUMBERED_BYTES and self._entry.stream.seekable() and not self._wide:
+            # The first line read is then the tail of one that began before `start`.
+            offset = self._entry.stream.seek(start - 1)
+        chunks = map(str.encode, self.chunks()) if self._wide else self._raw_chunks()
+        for number, (at, content) in enumerate(_split(chunks, offset, self._limit), 1):
+            yield Line(at, f":{number}" if at < NUMBERED_BYTES else f"@{at}", content)
+
+    def decode(self, line: Line) -> str:
+        if line.content is None:
+            too_large(self._limit, line.place)
+        try:
+            return decode(line.content, "utf-8" if self._wide else self._codec)
+        except Damaged as damage:
+            damage.where = line.place
+            raise
+
+    def _raw_chunks(self) -> Iterator[bytes]:
+        while chunk := self._entry.stream.read1(CHUNK_BYTES):  # type: ignore[attr-defined]
+            yield chunk
+
+
+def _split(chunks: Iterator[bytes], offset: int, limit: int) -> Iterator[tuple[int, bytes | None]]:
+    """Each line's offset and content. An oversized line is announced before its end is sought."""
+    pending: list[bytes] = []
+    size = 0
+    for piece, ends_line in _pieces(chunks):
+        size += len(piece)
+        if size <= limit:
+            pending.append(piece)
+        elif size - len(piece) <= limit:
+            yield offset, None
+        if ends_line:
+            if 0 < size <= limit:
+                yield offset, b"".join(pending)
+            pending.clear()
+            offset, size = offset + size, 0
+
+
+def _pieces(chunks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+    held = b""
+    for chunk in chunks:
+        # A final CR may be half of a CRLF.
+        chunk, held = held + chunk, b""
+        if chunk.endswith(b"\r"):
+            chunk, held = chunk[:-1], b"\r"
+        for piece in chunk.splitlines(keepends=True):
+            yield piece, piece[-1] in b"\r\n"
+    yield held, True

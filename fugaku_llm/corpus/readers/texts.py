@@ -1,0 +1,24 @@
+"""Formats in which a file is one document."""
+
+from collections.abc import Iterator
+
+from fugaku_llm.corpus.readers import aozora, gutenberg
+from fugaku_llm.corpus.readers.base import Entry, Item, Options
+from fugaku_llm.corpus.readers.encodings import decode_file
+
+_EXTRACTORS = {"text": str, "aozora": aozora.body_of, "gutenberg": gutenberg.body_of}
+
+
+def items(entry: Entry, options: Options) -> Iterator[Item]:
+    def load() -> str:
+        content = entry.read_all(options.max_document_bytes)
+        return _EXTRACTORS[entry.format](decode_file(content, options.encoding))
+
+    yield Item(0, "", load)
+
+
+def better_format(text: str) -> str | None:
+    """The format that would strip this plain text of its publisher's markup."""
+    if aozora.FOOTER.search(text[-5000:]) and "青空文庫" in text[-5000:]:
+        return "aozora"
+    return "gutenberg" if gutenberg.START.search(text[:20000]) else None

@@ -1,0 +1,163 @@
+"""Local and downloaded files: list them once, then share them out among the parts."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fugaku_llm.config.sources import SourceSettings
+from fugaku_llm.corpus.document import Document
+from fugaku_llm.corpus.readers import kinds, read_file
+from fugaku_llm.corpus.readers.base import HEAD_BYTES
+from fugaku_llm.corpus.readers.containers import estimated_size
+from fugaku_llm.corpus.readers.fields import PROBED_ROWS
+from fugaku_llm.corpus.readers.texts import better_format
+from fugaku_llm.corpus.sources.resolved import ResolvedSource, reading_options
+from fugaku_llm.corpus.sources.search import Found, find_files
+from fugaku_llm.errors import UserError
+from fugaku_llm.progress import log
+from fugaku_llm.store import (
+    STORE,
+    digest_of,
+    fingerprint_files,
+    read_json,
+    sha256_of_file,
+    write_json,
+)
+
+# A job that cannot seek passes over all that precedes its range. Cutting such a file no more often
+# than this keeps the total work in proportion to its size.
+MAX_SLICES = 16
+_LISTED_IN_FULL = 20
+
+
+class File(NamedTuple):
+    name: str
+    path: str
+    named: bool
+    sha256: str
+    size: int
+    modified: int
+    changed: int
+
+
+def describe(found: Sequence[Found], digests: Sequence[str] | None = None) -> list[File]:
+    # Times first: an edit made while hashing then shows as a change.
+    stamps = [_stamp(file.path) for file in found]
+    digests = digests or fingerprint_files([file.path for file in found])
+    return [
+        File(file.name, str(file.path), file.named, digest, *stamp)
+        for file, digest, stamp in zip(found, digests, stamps, strict=True)
+    ]
+
+
+def digest_of_files(files: Sequence[File]) -> str:
+    return digest_of([[file.name, file.sha256] for file in files])
+
+
+def resolve(source: SourceSettings, identity: dict[str, Any]) -> ResolvedSource:
+    try:
+        found = find_files(str(source.path))
+    except UserError as error:
+        raise UserError(f"Source '{source.name}': {error}") from None
+    unread = [file.name for file in found if not _format(source, file)]
+    files = describe([file for file in found if _format(source, file)])
+    if not files:
+        holds = f"only {_some(unread)}" if unread else "no file"
+        raise UserError(
+            f"Source '{source.name}': {source.path} holds {holds}, so there is nothing to read. "
+            "To read files of another kind, name them by a glob such as folder/*.dat, and set "
+            "`format`."
+        )
+    identity = {**identity, "files": digest_of_files(files)}
+    listing = STORE / "listings" / f"{digest_of([identity, source.path])}.json"
+    content = {"files": [list(file) for file in files], "unread": unread}
+    known = None
+    with suppress(FileNotFoundError, UserError):
+        known = read_json(listing)
+    if known is None:
+        _try_first_rows(source, files[0])
+    if known != content:
+        write_json(listing, content)
+    return ResolvedSource(identity=identity, size_bytes=sum(map(_size, files)), listing=listing)
+
+
+def read(
+    source: SourceSettings, resolved: ResolvedSource, part: int, parts: int, skipped: Counter[str]
+) -> Iterator[Document]:
+    listing = read_json(resolved.listing)
+    files = [File(*row) for row in listing["files"]]
+    if part == 0 and (unread := listing.get("unread")):
+        log.info("%s: not read, being of another kind: %s", source.name, _some(unread))
+        skipped.update(map(kinds.skip_reason, unread))
+
+    options = reading_options(source)
+    total, base, hinted = sum(map(_size, files)), 0, bool(source.format or part)
+    for file in files:
+        format = str(_format(source, file))
+        start, stop = (_cut(total * n // parts - base, file, format) for n in (part, part + 1))
+        base += _size(file)
+        if start == stop:
+            continue
+        _check_unchanged(file)
+        for document in read_file(
+            Path(file.path), file.name, format, options, skipped, start, stop
+        ):
+            if not hinted and format == "text" and (better := better_format(document.text)):
+                log.warning(
+                    "%s: set `format: %s` to strip its publisher's markup.", file.path, better
+                )
+                hinted = True
+            yield document
+        _check_unchanged(file)
+
+
+def _cut(offset: int, file: File, format: str) -> float:
+    """Where in this file a boundary between parts falls. The last range runs to infinity."""
+    size = _size(file)
+    if offset >= size:
+        return math.inf
+    can_seek = format in ("jsonl", "parquet") and not kinds.is_compressed(file.name)
+    step = 1 if can_seek else math.ceil(size / MAX_SLICES)
+    return max(offset, 0) // step * step
+
+
+def _format(source: SourceSettings, file: File | Found) -> str | None:
+    return kinds.choose_format(file.name, source.format, named=file.named)
+
+
+def _size(file: File) -> int:
+    return max(estimated_size(file.name, file.size), 1)
+
+
+def _stamp(path: Path) -> tuple[int, int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _check_unchanged(file: File) -> None:
+    path = Path(file.path)
+    with suppress(FileNotFoundError):
+        untouched = _stamp(path) == (file.size, file.modified, file.changed)
+        if untouched or sha256_of_file(path) == file.sha256:
+            return
+    raise UserError(f"{path} changed or vanished during the run. Run again to use it as it is now.")
+
+
+def _try_first_rows(source: SourceSettings, file: File) -> None:
+    """Let a wrong `text_field` or `encoding` stop a dry run, and not a job that has queued."""
+    format = _format(source, file)
+    if format in ("jsonl", "json", "csv") and source.damaged == "stop":
+        rows = read_file(Path(file.path), file.name, format, reading_options(source), Counter())
+        read_bytes = 0
+        for document in islice(rows, PROBED_ROWS):
+            if (read_bytes := read_bytes + len(document.text)) > HEAD_BYTES:
+                break
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _LISTED_IN_FULL
+    return ", ".join(names[:_LISTED_IN_FULL]) + (f" and {more:,} more" if more > 0 else "")
