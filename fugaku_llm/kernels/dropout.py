@@ -2,7 +2,7 @@
 
 Each row gets a 32-bit key from (seed, site, sample, head, row). An element survives when a hash
 of its row's key and its column reaches a threshold. The C kernels take the keys from here and
-repeat only that last hash, in csrc/isa/math.h.
+repeat only that last hash, in csrc/driver/functions.h.
 """
 
 from dataclasses import dataclass

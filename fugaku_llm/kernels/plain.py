@@ -19,6 +19,9 @@ class Kernels:
     def __init__(self, description: str = "PyTorch's") -> None:
         self.description = description
 
+    def embedding(self, tokens: Tensor, table: Tensor) -> Tensor:
+        return F.embedding(tokens, table)
+
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
         return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
 
@@ -79,7 +82,7 @@ class Kernels:
         `weight` holds the rows from `vocab_start` of a vocabulary that `group` shares. Rows from
         `vocab_size` on are padding. The gradient for `x` is this rank's part of the sum.
         """
-        check_targets(targets, vocab_size)
+        check_targets(x, targets, vocab_size)
         rows = real_rows(weight, vocab_start, vocab_size)
         logits = F.linear(x.flatten(0, -2), weight if rows == len(weight) else weight[:rows])
         return _SplitCrossEntropy.apply(_widen(logits), targets.flatten(), vocab_start, group)
@@ -98,8 +101,10 @@ def real_rows(weight: Tensor, vocab_start: int, vocab_size: int) -> int:
     return max(0, min(len(weight), vocab_size - vocab_start))
 
 
-def check_targets(targets: Tensor, vocab_size: int) -> None:
+def check_targets(x: Tensor, targets: Tensor, vocab_size: int) -> None:
     """A target that no rank holds would otherwise give a wrong loss and no error."""
+    if targets.shape != x.shape[:-1]:
+        raise ValueError(f"Targets {tuple(targets.shape)} do not match inputs {tuple(x.shape)}")
     wrong = ((targets < 0) & (targets != IGNORED_TARGET)) | (targets >= vocab_size)
     if wrong.any():
         raise IndexError(f"Target {int(targets[wrong][0])} is outside a vocabulary of {vocab_size}")

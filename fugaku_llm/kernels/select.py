@@ -1,11 +1,13 @@
 """Choose between our kernels and PyTorch's."""
 
-import time
 from typing import Literal
 
 import torch
 
+from fugaku_llm.kernels.library import Library
 from fugaku_llm.kernels.plain import Kernels
+from fugaku_llm.kernels.tuned import TunedKernels
+from fugaku_llm.kernels.tuning import tuned_library
 
 
 def select_kernels(
@@ -15,19 +17,32 @@ def select_kernels(
     device: torch.device | str,
     threads: int,
     keep_packed: bool = True,
+    accumulate_in_place: bool = False,
 ) -> Kernels:
-    """The operators for a run. Their description says which were chosen, and why."""
+    """The operators for a run. Their description says which were chosen, and why.
+
+    `keep_packed` holds two packed copies of each weight until `weights_changed`, which pays when
+    several micro-batches use them. `accumulate_in_place` lets backward write parameters' `.grad`
+    itself, so `torch.autograd.grad` and hooks on those parameters no longer see the gradients.
+    """
     if name == "torch":
-        return Kernels("PyTorch's (kernels: torch)")
-    return Kernels("PyTorch's (the tuned kernels are not built yet)")
+        return Kernels("PyTorch's (as configured)")
+    if (kind := torch.device(device).type) != "cpu":
+        return Kernels(f"PyTorch's (the tuned kernels run on CPUs, not on {kind})")
+    if dtype != torch.float32:
+        precision = str(dtype).removeprefix("torch.")
+        return Kernels(f"PyTorch's (the tuned kernels compute in float32, not in {precision})")
+    library, details = tuned_library(threads)
+    if library.instruction_set == "portable":
+        details += "; this processor has no instruction set that the kernels are tuned for"
+    return TunedKernels(
+        library,
+        f"tuned ({details})",
+        keep_packed=keep_packed,
+        accumulate_in_place=accumulate_in_place,
+    )
 
 
 def measure_peak(threads: int) -> float:
-    """FLOP/s of PyTorch's matrix product, until the C library measures the multiply-add peak."""
-    a = torch.ones(512, 512)
-    seconds = []
-    for _ in range(5):
-        start = time.perf_counter()
-        a @ a
-        seconds.append(time.perf_counter() - start)
-    return 2 * 512**3 / min(seconds)
+    """The fp32 multiply-add peak of that many threads, in FLOP/s."""
+    return Library(threads).measure_peak()

@@ -1,0 +1,193 @@
+/* The matrix product.
+ *
+ * A packed block of B stays in L2 while all of A passes it, six rows at a time in L1. That order
+ * walks c along its rows, and lets the activation run on rows that are still in L1. A is packed
+ * strip by strip, a little after each tile, so that its cache misses hide behind the arithmetic.
+ */
+#include <string.h>
+
+#include "functions.h"
+#include "grid.h"
+#include "pack.h"
+#include "tile.h"
+
+/* Six values of a transposed A lie in eight floats, which one vector move fills. */
+enum { SLOT = 8 };
+
+typedef struct {
+    const fk_product *product;
+    int64_t depth, columns, strip_rows;
+    int64_t a_stride, tile_floats; /* in a packed strip: tile.a_stride, and from tile to tile */
+    int64_t strip_floats, block_floats;
+} plan;
+
+/* Packs one strip of A a few lines at a time. A line is a run of floats in A's memory. */
+typedef struct {
+    const float *from;
+    float *to, *sums;
+    int64_t lines, width, copied, fetched;
+} strip_packer;
+
+static strip_packer begin_strip(const plan *p, range rows, range depth, float *to, float *sums) {
+    const fk_matrix *a = &p->product->a;
+    range lines = a->layout == FK_TRANSPOSED ? depth : rows;
+    range along = a->layout == FK_TRANSPOSED ? rows : depth;
+    if (rows.begin >= rows.end) return (strip_packer){0};
+    if (sums) memset(sums, 0, round_up(rows.end - rows.begin, LANES) * sizeof *sums);
+    return (strip_packer){a->data + lines.begin * a->stride + along.begin, to, sums,
+                          lines.end - lines.begin, along.end - along.begin, 0, 0};
+}
+
+INLINE void pack_line(const plan *p, const strip_packer *s, int64_t line) {
+    const float *from = s->from + line * p->product->a.stride;
+    float *to = s->to + line * p->a_stride, *sums = s->sums;
+    const int64_t width = s->width, tile_floats = p->tile_floats;
+    if (p->product->a.layout != FK_TRANSPOSED) {
+        FOR_VECTORS(width, v_store(to + at, load(from + at, n)));
+        return;
+    }
+    int64_t i = 0;
+    for (; i + SLOT <= width; i += TILE_ROWS, to += tile_floats)
+        memcpy(to, from + i, SLOT * sizeof *to);
+    for (; i + TILE_ROWS <= width; i += TILE_ROWS, to += tile_floats)
+        memcpy(to, from + i, TILE_ROWS * sizeof *to);
+    if (i < width) memcpy(to, from + i, (width - i) * sizeof *to);
+    if (sums) FOR_VECTORS(width, v_store(sums + at, v_add(v_load(sums + at), load(from + at, n))));
+}
+
+/* Packs the lines that the last call asked memory for, and asks for `lines` more. */
+INLINE void advance(const plan *p, strip_packer *s, int64_t lines) {
+    for (; s->copied < s->fetched; s->copied++) pack_line(p, s, s->copied);
+    for (int64_t end = min(s->lines, s->fetched + lines); s->fetched < end; s->fetched++)
+        prefetch(s->from + s->fetched * p->product->a.stride, s->width);
+}
+
+static void finish_strip(const plan *p, strip_packer *s, int64_t first_row) {
+    while (s->copied < s->lines) advance(p, s, 4);
+    for (int64_t i = 0; s->sums && i < s->width; i++)
+        p->product->row_sums[first_row + i] += s->sums[i];
+}
+
+static void activate(const fk_product *g, int64_t row, int64_t rows, range columns) {
+    const int64_t width = columns.end - columns.begin;
+    for (int64_t i = row; i < row + rows; i++) {
+        int64_t offset = i * g->c_stride + columns.begin;
+        float *c = g->c + offset, *activated = g->activated + offset;
+        if (g->preactivation) {
+            const float *preactivation = g->preactivation + offset;
+            FOR_VECTORS(width, {
+                vec x = load(preactivation + at, n), gate = gelu_gate(x);
+                store(activated + at, n, v_mul(x, gate));
+                store(c + at, n, v_mul(load(c + at, n), gelu_slope(x, gate)));
+            });
+        } else {
+            FOR_VECTORS(width, {
+                vec x = load(c + at, n);
+                store(activated + at, n, v_mul(x, gelu_gate(x)));
+            });
+        }
+    }
+}
+
+/* Asks for the line in which each of a tile's rows ends; the tile before it got the others. */
+INLINE void prefetch_tile(const float *corner, int64_t stride) {
+#pragma GCC unroll 6
+    for (int i = 0; i < TILE_ROWS; i++)
+        for (int64_t j = PANEL - 1; j >= 0; j -= LINE) __builtin_prefetch(corner + i * stride + j, 0, 2);
+}
+
+/* Adds a[rows, depth] b[depth, columns] to c, given that block of b in panels. */
+static void multiply_block(const plan *p, range rows, range columns, range depth,
+                           const float *panels, float *scratch) {
+    const fk_product *g = p->product;
+    const bool first = depth.begin == 0, activating = g->activated && depth.end == g->k;
+    const float *addend = first ? g->addend : g->c;
+    float *sums = g->row_sums && columns.begin == 0 ? scratch + 2 * p->strip_floats : NULL;
+    tile t = {.depth = depth.end - depth.begin,
+              .a_stride = p->a_stride,
+              .a_transposed = g->a.layout == FK_TRANSPOSED,
+              .b_stride = PANEL,
+              .c_stride = g->c_stride,
+              .addend_stride = first ? g->addend_stride : g->c_stride};
+    const int64_t tiles = p->strip_rows / TILE_ROWS * ceil_div(columns.end - columns.begin, PANEL);
+
+    float *strip = scratch, *spare = scratch + p->strip_floats;
+    range next = {rows.begin, min(rows.end, rows.begin + p->strip_rows)};
+    strip_packer packer = begin_strip(p, next, depth, strip, sums);
+    const int64_t pace = ceil_div(packer.lines, max(1, tiles));
+    while (next.begin < rows.end) {
+        finish_strip(p, &packer, next.begin);
+        range now = next;
+        next = (range){now.end, min(rows.end, now.end + p->strip_rows)};
+        packer = begin_strip(p, next, depth, spare, sums);
+        t.a = strip;
+        for (int64_t i = now.begin; i < now.end; i += TILE_ROWS, t.a += p->tile_floats) {
+            int64_t height = min(TILE_ROWS, now.end - i);
+            t.b = panels;
+            for (int64_t j = columns.begin; j < columns.end; j += PANEL) {
+                int64_t offset = i * g->c_stride + j;
+                t.c = g->c + offset;
+                t.bias = first && g->bias ? g->bias + j : NULL;
+                t.addend = addend ? addend + i * t.addend_stride + j : NULL;
+                advance(p, &packer, pace);
+                prefetch_tile(t.c, t.c_stride);
+                if (t.addend && t.addend != t.c) prefetch_tile(t.addend, t.addend_stride);
+                if (activating) prefetch_tile(g->activated + offset, t.c_stride);
+                if (activating && g->preactivation)
+                    prefetch_tile(g->preactivation + offset, t.c_stride);
+                multiply_tile(&t, height, min(PANEL, columns.end - j));
+                t.b += panel_floats(p->depth);
+            }
+            if (activating) activate(g, i, height, columns);
+        }
+        float *used = strip;
+        strip = spare, spare = used;
+    }
+}
+
+static void multiply_region(const void *argument, worker self) {
+    const plan *p = argument;
+    const fk_product *g = p->product;
+    const bool packed = g->b.layout == FK_PACKED;
+    const int64_t panel_stride = panel_floats(p->depth);
+    region mine = thread_region(g->m, max(1, g->n), packed, self.index, self.count);
+    int64_t width = mine.columns.end - mine.columns.begin, blocks = ceil_div(width, p->columns);
+    if (mine.rows.begin == mine.rows.end) return;
+    for (int64_t block = 0; block < blocks; block++) {
+        range part = share(width, PANEL, block, blocks);
+        range columns = {mine.columns.begin + part.begin, min(g->n, mine.columns.begin + part.end)};
+        /* With k = 0 there is still one pass, for the bias and the addend. */
+        for (int64_t level = 0; level < max(1, ceil_div(g->k, p->depth)); level++) {
+            range depth = {level * p->depth, min(g->k, (level + 1) * p->depth)};
+            const float *panels = self.scratch;
+            if (packed) {
+                int64_t panel = level * ceil_div(g->n, PANEL) + columns.begin / PANEL;
+                panels = g->b.data + panel * panel_stride;
+            } else {
+                pack_block(&g->b, depth, columns, self.scratch, panel_stride);
+            }
+            multiply_block(p, mine.rows, columns, depth, panels, self.scratch + p->block_floats);
+        }
+    }
+}
+
+int fk_gemm(const fk_context *context, const fk_product *g) {
+    const fk_blocks *blocks = &context->blocks;
+    plan p = {.product = g, .depth = block_depth(blocks, g->k)};
+    /* A shallow block may be wider. With n = 0, one empty block still gives the row sums. */
+    p.columns = round_up(max(1, min(g->n, blocks->columns * blocks->depth / p.depth)), PANEL);
+    if (g->a.layout == FK_TRANSPOSED) {
+        p.strip_rows = round_up(blocks->strip, TILE_ROWS);
+        p.a_stride = SLOT;
+        p.tile_floats = padded_stride(p.depth * SLOT);
+    } else {
+        p.strip_rows = TILE_ROWS;
+        p.a_stride = padded_stride(p.depth);
+        p.tile_floats = TILE_ROWS * p.a_stride;
+    }
+    p.strip_floats = p.strip_rows / TILE_ROWS * p.tile_floats;
+    p.block_floats = g->b.layout == FK_PACKED ? 0 : p.columns / PANEL * panel_floats(p.depth);
+    int64_t scratch = p.block_floats + 2 * p.strip_floats + round_up(p.strip_rows, LANES);
+    int64_t threads = threads_for(context, g->m * g->n * (g->k / LANES + 1));
+    return run_workers(threads, scratch, multiply_region, &p);
+}

@@ -1,0 +1,24 @@
+/* Copies of operands in the order that tiles read them. */
+#pragma once
+
+#include "common.h"
+
+/* Copies rows, and fills each with zeros up to a whole vector. */
+void copy_rows(const float *from, int64_t from_stride, int64_t rows, int64_t width, float *to,
+               int64_t to_stride);
+
+/* to[j, i] = from[i, j] */
+void transpose(const float *from, int64_t from_stride, int64_t rows, int64_t width, float *to,
+               int64_t to_stride);
+
+/* The depth of the blocks into which k is cut: as even as can be, in whole squares. */
+INLINE int64_t block_depth(const fk_blocks *blocks, int64_t k) {
+    return k ? round_up(ceil_div(k, ceil_div(k, blocks->depth)), SQUARE) : SQUARE;
+}
+
+/* A packed block of B is a run of panels, each [depth][PANEL]. One spare row keeps the panels
+ * from falling in the same cache sets while they are written. */
+INLINE int64_t panel_floats(int64_t depth) { return (depth + 1) * PANEL; }
+
+/* Packs b[rows, columns] into panels that lie `panel_stride` apart. */
+void pack_block(const fk_matrix *b, range rows, range columns, float *to, int64_t panel_stride);

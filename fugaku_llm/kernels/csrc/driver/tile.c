@@ -1,0 +1,94 @@
+#include "tile.h"
+
+/* SVE vectors cannot be array elements, so the 6 x 4 accumulators are named one by one. `rows` and
+ * `vectors` are constants wherever these macros expand, and the compiler drops what is unused. */
+#define EACH_VECTOR(DO, i) DO(i, 0) DO(i, 1) DO(i, 2) DO(i, 3)
+#define EACH_ROW(DO) DO(0) DO(1) DO(2) DO(3) DO(4) DO(5)
+#define EACH_SUM(DO)                                                                               \
+    EACH_VECTOR(DO, 0) EACH_VECTOR(DO, 1) EACH_VECTOR(DO, 2)                                       \
+    EACH_VECTOR(DO, 3) EACH_VECTOR(DO, 4) EACH_VECTOR(DO, 5)
+#define USED(i, j) (i < rows && j < vectors)
+
+#define CLEAR(i, j) vec sum##i##j = v_set(0);
+#define LOAD_B(i, j) vec b##j = j < vectors ? v_load(b + j * LANES) : v_set(0);
+#define MULTIPLY(i, j) if (j < vectors) sum##i##j = v_fma(broadcast, b##j, sum##i##j);
+#define MULTIPLY_ROW(i)                                                                            \
+    if (i < rows) {                                                                                \
+        vec broadcast = v_set(a[i * a_down]);                                                      \
+        EACH_VECTOR(MULTIPLY, i)                                                                   \
+    }
+#define STEP { EACH_VECTOR(LOAD_B, 0) EACH_ROW(MULTIPLY_ROW) a += a_along; b += b_stride; }
+#define ADD(i, j)                                                                                  \
+    if (USED(i, j)) sum##i##j = v_add(sum##i##j, v_load(term + i * stride + j * LANES));
+#define STORE(i, j) if (USED(i, j)) v_store(c + i * c_stride + j * LANES, sum##i##j);
+
+_Static_assert(TILE_ROWS == 6 && TILE_VECTORS <= 4, "the macros above name 6 x 4 accumulators");
+
+INLINE void multiply(const tile *t, const int rows, const int vectors, const bool transposed) {
+    const float *a = t->a, *b = t->b;
+    const int64_t a_down = transposed ? 1 : t->a_stride, a_along = transposed ? t->a_stride : 1;
+    const int64_t b_stride = t->b_stride;
+    int64_t left = t->depth;
+    EACH_SUM(CLEAR)
+    if (rows == TILE_ROWS && vectors == TILE_VECTORS)
+        for (; left >= 4; left -= 4) { STEP STEP STEP STEP }
+    for (; left > 0; left--) STEP
+    if (t->bias) {
+        const float *term = t->bias;
+        const int64_t stride = 0;
+        EACH_SUM(ADD)
+    }
+    if (t->addend) {
+        const float *term = t->addend;
+        const int64_t stride = t->addend_stride;
+        EACH_SUM(ADD)
+    }
+    float *c = t->c;
+    const int64_t c_stride = t->c_stride;
+    EACH_SUM(STORE)
+}
+
+/* The two full tiles, where nearly all of a training step is spent. */
+__attribute__((noinline)) static void full_tile(const tile *t) {
+    multiply(t, TILE_ROWS, TILE_VECTORS, false);
+}
+
+__attribute__((noinline)) static void full_tile_transposed(const tile *t) {
+    multiply(t, TILE_ROWS, TILE_VECTORS, true);
+}
+
+__attribute__((noinline)) static void edge_tile(const tile *t, int64_t rows, int64_t vectors) {
+#define CASE(i, j)                                                                                 \
+    case i * 4 + j:                                                                                \
+        if (j >= TILE_VECTORS) break;                                                              \
+        if (t->a_transposed) multiply(t, i + 1, j + 1, true);                                      \
+        else multiply(t, i + 1, j + 1, false);                                                     \
+        break;
+    switch ((rows - 1) * 4 + vectors - 1) { EACH_SUM(CASE) }
+}
+
+/* A tile that ends inside a vector goes through a buffer. */
+__attribute__((noinline)) static void ragged_tile(const tile *t, int64_t rows, int64_t columns) {
+    float sums[TILE_ROWS * TILE_VECTORS * MAX_LANES];
+    tile whole = *t;
+    whole.c = sums, whole.c_stride = PANEL, whole.bias = whole.addend = NULL;
+    edge_tile(&whole, rows, ceil_div(columns, LANES));
+    for (int64_t i = 0; i < rows; i++)
+        FOR_VECTORS(columns, {
+            vec sum = v_load(sums + i * PANEL + at);
+            if (t->bias) sum = v_add(sum, load(t->bias + at, n));
+            if (t->addend) sum = v_add(sum, load(t->addend + i * t->addend_stride + at, n));
+            store(t->c + i * t->c_stride + at, n, sum);
+        });
+}
+
+void multiply_tile(const tile *t, int64_t rows, int64_t columns) {
+    if (rows == TILE_ROWS && columns == PANEL) {
+        if (t->a_transposed) full_tile_transposed(t);
+        else full_tile(t);
+    } else if (columns % LANES == 0) {
+        edge_tile(t, rows, columns / LANES);
+    } else {
+        ragged_tile(t, rows, columns);
+    }
+}

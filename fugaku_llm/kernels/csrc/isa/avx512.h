@@ -1,0 +1,42 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include "x86_transpose.h"
+
+typedef __m512 vec;
+typedef __m512i bits;
+enum { LANES = 16, MAX_LANES = 16 };
+
+INLINE __mmask16 first_lanes(int64_t n) { return (__mmask16)((1u << n) - 1); }
+
+INLINE vec v_set(float x) { return _mm512_set1_ps(x); }
+INLINE vec v_load(const float *p) { return _mm512_loadu_ps(p); }
+INLINE void v_store(float *p, vec x) { _mm512_storeu_ps(p, x); }
+INLINE vec v_load_first(const float *p, int64_t n) {
+    return _mm512_maskz_loadu_ps(first_lanes(n), p);
+}
+INLINE void v_store_first(float *p, int64_t n, vec x) {
+    _mm512_mask_storeu_ps(p, first_lanes(n), x);
+}
+INLINE vec v_add(vec a, vec b) { return _mm512_add_ps(a, b); }
+INLINE vec v_sub(vec a, vec b) { return _mm512_sub_ps(a, b); }
+INLINE vec v_mul(vec a, vec b) { return _mm512_mul_ps(a, b); }
+INLINE vec v_div(vec a, vec b) { return _mm512_div_ps(a, b); }
+INLINE vec v_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE vec v_max(vec a, vec b) { return _mm512_max_ps(a, b); }
+INLINE vec v_min(vec a, vec b) { return _mm512_min_ps(a, b); }
+INLINE vec v_where_less(vec a, vec b, vec x, vec y) {
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), y, x);
+}
+INLINE vec v_to_exponent(vec x) {
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(x), 23));
+}
+
+INLINE bits b_set(uint32_t x) { return _mm512_set1_epi32((int)x); }
+INLINE bits b_load(const uint32_t *p) { return _mm512_loadu_si512(p); }
+INLINE bits b_add(bits a, bits b) { return _mm512_add_epi32(a, b); }
+INLINE bits b_mul(bits a, bits b) { return _mm512_mullo_epi32(a, b); }
+INLINE bits b_xor(bits a, bits b) { return _mm512_xor_si512(a, b); }
+INLINE bits b_shift(bits a, int count) { return _mm512_srli_epi32(a, count); }
+INLINE vec b_to_float(bits a) { return _mm512_cvtepi32_ps(a); }

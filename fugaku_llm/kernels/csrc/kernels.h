@@ -1,0 +1,106 @@
+/* fp32 Transformer kernels. The library is built once for each instruction set.
+ *
+ * Matrices are row-major, and a stride is the distance between rows in floats. No result depends
+ * on the number of threads. Denormal numbers count as zero. Functions that return int give 0, or
+ * FK_NO_MEMORY. native.py mirrors these declarations.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define FK_API __attribute__((visibility("default")))
+
+enum { FK_NO_MEMORY = 1 };
+
+/* The block sizes that `bench tune` searches. Any positive values give a right result. */
+typedef struct {
+    int64_t depth;   /* of a packed block of B; six rows of A this long stay in L1 */
+    int64_t columns; /* of that block, which stays in L2 */
+    int64_t strip;   /* rows of a transposed A that are packed together */
+    int64_t queries; /* attention works on queries x keys scores at a time */
+    int64_t keys;
+} fk_blocks;
+
+typedef struct {
+    int64_t threads;
+    fk_blocks blocks;
+} fk_context;
+
+FK_API bool fk_cpu_supports(const char *instruction_set);
+FK_API int64_t fk_vector_bits(void);
+FK_API void fk_default_blocks(fk_blocks *blocks);
+
+/* Runs nothing but independent multiply-adds on every thread, and returns the FLOP done. */
+FK_API double fk_multiply_adds(const fk_context *context, int64_t rounds);
+
+typedef enum { FK_PLAIN, FK_TRANSPOSED, FK_PACKED } fk_layout;
+
+typedef struct {
+    const float *data;
+    int64_t stride;
+    int64_t layout;
+} fk_matrix;
+
+/* c[m, n] = a[m, k] b[k, n] + bias + addend. Every pointer after c may be null. */
+typedef struct {
+    int64_t m, n, k;
+    fk_matrix a, b; /* only b may be packed */
+    float *c;
+    int64_t c_stride;
+    const float *bias;
+    const float *addend; /* a residual, or c itself to accumulate */
+    int64_t addend_stride;
+    /* With `activated` alone, it receives gelu(c). With both, it receives gelu(preactivation),
+     * and c is multiplied by the slope there. Both have c's stride. */
+    float *activated;
+    const float *preactivation;
+    float *row_sums; /* += the sum of each row of a transposed a: the bias gradient */
+} fk_product;
+
+FK_API int fk_gemm(const fk_context *context, const fk_product *product);
+
+/* A packed b serves any number of products with the same block sizes. */
+FK_API int64_t fk_packed_floats(const fk_context *context, int64_t k, int64_t n);
+FK_API void fk_pack(const fk_context *context, int64_t k, int64_t n, const fk_matrix *b,
+                    float *packed);
+
+/* The masks of dropout.py: one key for each row. Null keys drop nothing. */
+typedef struct {
+    const uint32_t *keys;
+    uint32_t threshold;
+    float scale;
+} fk_dropout;
+
+typedef struct {
+    int64_t batch, time, heads, size;
+    const float *qkv;   /* [batch, time, heads, 3, size] */
+    float *out;         /* [batch, time, heads, size] */
+    float *log_sums;    /* [batch, heads, time]: all that backward needs of the softmax */
+    fk_dropout dropout; /* keys are [batch, heads, time] */
+} fk_attention;
+
+FK_API int fk_attention_forward(const fk_context *context, const fk_attention *attention);
+FK_API int fk_attention_backward(const fk_context *context, const fk_attention *attention,
+                                 const float *grad_out, float *grad_qkv);
+
+typedef struct {
+    int64_t rows, width;
+    const float *x, *weight;
+    float *mean, *inverse_deviation; /* of each row, written by forward */
+} fk_norm;
+
+FK_API void fk_norm_forward(const fk_context *context, const fk_norm *norm, const float *bias,
+                            float epsilon, float *y);
+/* Adds to grad_weight and grad_bias. */
+FK_API int fk_norm_backward(const fk_context *context, const fk_norm *norm, const float *grad_y,
+                            float *grad_x, float *grad_weight, float *grad_bias);
+
+/* y = residual + dropout(x + bias), where bias and residual may be null. */
+FK_API void fk_dropout_add(const fk_context *context, int64_t rows, int64_t width, const float *x,
+                           const float *bias, const float *residual, const fk_dropout *dropout,
+                           float *y);
+
+/* Replaces each row by exp(row - its maximum), and reports that maximum and the new row's sum. */
+FK_API void fk_exponentiate_rows(const fk_context *context, int64_t rows, int64_t width,
+                                 float *logits, int64_t stride, float *maxima, float *sums);

@@ -1,0 +1,30 @@
+/* Tile and block sizes for each instruction set.
+ *
+ * A tile is TILE_ROWS x TILE_VECTORS accumulators. LINE is a cache line in floats, and CORE_GROUP
+ * the number of consecutive threads that share an L2 cache. `bench tune` replaces the blocks:
+ * {depth, columns, strip, queries, keys}.
+ */
+#pragma once
+
+enum { TILE_ROWS = 6 };
+
+#if defined(FK_SVE)
+/* A64FX. Two pipes with a latency of 9 need 18 accumulators; 24 leave eight registers for
+ * operands, and take 10 loads for 12 cycles of FMLA. A row of a panel is one 256-byte line.
+ * Twelve cores share 8 MiB of L2, so each keeps its block of B to 384 KiB, and a strip of 192
+ * rows is three whole lines wide. */
+enum { TILE_VECTORS = 4, LINE = 64, CORE_GROUP = 12 };
+#define DEFAULT_BLOCKS {256, 384, 192, 64, 96}
+#elif defined(FK_AVX512)
+/* 32 registers and 1 MiB of L2, as on Skylake-SP and Zen 4. */
+enum { TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1 };
+#define DEFAULT_BLOCKS {256, 512, 48, 64, 96}
+#elif defined(FK_NEON)
+/* 32 registers and 1 MiB of L2, as on Neoverse. */
+enum { TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1 };
+#define DEFAULT_BLOCKS {256, 512, 48, 64, 96}
+#else
+/* 16 registers and 512 KiB of L2, as on Zen 1 to 3. */
+enum { TILE_VECTORS = 2, LINE = 16, CORE_GROUP = 1 };
+#define DEFAULT_BLOCKS {256, 256, 48, 64, 96}
+#endif

@@ -1,0 +1,228 @@
+"""The C kernels on tensors. Shapes are checked here, since C would read out of bounds."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fugaku_llm.kernels import native
+from fugaku_llm.kernels.arena import Arena
+from fugaku_llm.kernels.dropout import Dropout
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The right-hand side of a product, in the order that one `Library` reads it."""
+
+    panels: Tensor
+    shape: tuple[int, int]
+
+
+class Library:
+    """One instruction set, thread count and choice of block sizes. Nothing here is differentiable."""
+
+    def __init__(
+        self, threads: int, instruction_set: str | None = None, blocks: dict[str, int] | None = None
+    ) -> None:
+        supported = native.supported_instruction_sets()
+        self.instruction_set = instruction_set or supported[0]
+        if self.instruction_set not in supported:
+            raise ValueError(f"This processor runs {supported}, not {instruction_set}")
+        self._c = native.load(self.instruction_set)
+        defaults = native.Blocks()
+        self._c.fk_default_blocks(defaults)
+        self.blocks = defaults.as_dict() | (blocks or {})
+        if min(threads, *self.blocks.values()) < 1:
+            raise ValueError(
+                f"Threads ({threads}) and block sizes ({self.blocks}) must be positive"
+            )
+        self.threads = threads
+        self.vector_bits: int = self._c.fk_vector_bits()
+        self._context = native.Context(threads, native.Blocks(**self.blocks))
+        self.empty = Arena().empty
+
+    def measure_peak(self, seconds: float = 0.15) -> float:
+        """FLOP/s of bare multiply-adds: the best of many short bursts, which interruptions miss."""
+        best, deadline = 0.0, time.perf_counter() + seconds
+        while (start := time.perf_counter()) < deadline:
+            flop = self._c.fk_multiply_adds(self._context, 1_000_000)
+            best = max(best, flop / (time.perf_counter() - start))
+        return best
+
+    def pack(self, b: Tensor) -> Packed:
+        k, n = b.shape
+        panels = self.empty(self._c.fk_packed_floats(self._context, k, n))
+        b = _strided(b)
+        self._c.fk_pack(self._context, k, n, _matrix(b), panels.data_ptr())
+        return Packed(panels, (k, n))
+
+    def gemm(
+        self,
+        a: Tensor,
+        b: Tensor | Packed,
+        out: Tensor | None = None,
+        *,
+        bias: Tensor | None = None,
+        addend: Tensor | None = None,
+        activated: Tensor | None = None,
+        preactivation: Tensor | None = None,
+        row_sums: Tensor | None = None,
+    ) -> Tensor:
+        """a @ b + bias + addend. `addend` may be `out`. csrc/kernels.h explains the others."""
+        (m, k), n = a.shape, b.shape[1]
+        if b.shape[0] != k:
+            raise ValueError(f"Cannot multiply {tuple(a.shape)} by {tuple(b.shape)}")
+        out = self.empty(m, n) if out is None else out
+        a = _strided(a)
+        left = _matrix(a)
+        if row_sums is not None and left.layout == native.PLAIN:
+            row_sums += a.sum(1)
+            row_sums = None
+        if isinstance(b, Packed):
+            right = native.Matrix(b.panels.data_ptr(), 0, native.PACKED)
+        else:
+            b = _strided(b)
+            right = _matrix(b)
+        if activated is not None and not out.is_contiguous():
+            raise ValueError("An activation needs a contiguous output")
+        product = native.Product(
+            *(m, n, k, left, right, *_rows(out, m, n), _dense(bias, n), *_rows(addend, m, n)),
+            *(_dense(activated, m, n), _dense(preactivation, m, n), _dense(row_sums, m)),
+        )
+        self._c.fk_gemm(self._context, product)
+        return out
+
+    def attention(self, qkv: Tensor, heads: int, dropout: Dropout | None) -> tuple[Tensor, Tensor]:
+        """The output, and each query's log-sum-exp."""
+        batch, length, features = qkv.shape
+        out, log_sums = self.empty(batch, length, features // 3), self.empty(batch, heads, length)
+        self._attend(self._c.fk_attention_forward, qkv, out, log_sums, dropout)
+        return out, log_sums
+
+    def attention_gradient(
+        self, grad: Tensor, qkv: Tensor, out: Tensor, log_sums: Tensor, dropout: Dropout | None
+    ) -> Tensor:
+        grad_qkv = self.empty(*qkv.shape)
+        gradients = _dense(grad, *out.shape), grad_qkv.data_ptr()
+        self._attend(self._c.fk_attention_backward, qkv, out, log_sums, dropout, *gradients)
+        return grad_qkv
+
+    def _attend(
+        self,
+        kernel: Any,
+        qkv: Tensor,
+        out: Tensor,
+        log_sums: Tensor,
+        dropout: Dropout | None,
+        *gradients: int | None,
+    ) -> None:
+        batch, heads, length = log_sums.shape
+        size = out.shape[2] // heads
+        keys = dropout.attention_keys(batch, heads, length) if dropout else None
+        attention = native.Attention(
+            *(batch, length, heads, size, _dense(qkv, batch, length, 3 * heads * size)),
+            *(_dense(out, batch, length, heads * size), _dense(log_sums, batch, heads, length)),
+            _mask(dropout, keys),
+        )
+        kernel(self._context, attention, *gradients)
+
+    def layer_norm(
+        self, x: Tensor, weight: Tensor, bias: Tensor, eps: float
+    ) -> tuple[Tensor, Tensor]:
+        """The output, and each row's mean and inverse deviation."""
+        y, moments = self.empty(*x.shape), self.empty(2, x.shape[:-1].numel())
+        norm = _norm(x, weight, moments)
+        self._c.fk_norm_forward(self._context, norm, _dense(bias, norm.width), eps, y.data_ptr())
+        return y, moments
+
+    def layer_norm_gradient(
+        self,
+        grad: Tensor,
+        x: Tensor,
+        weight: Tensor,
+        moments: Tensor,
+        grad_weight: Tensor,
+        grad_bias: Tensor,
+    ) -> Tensor:
+        """The gradient for `x`. Those for the weight and the bias are added in place."""
+        grad_x, norm = self.empty(*x.shape), _norm(x, weight, moments)
+        sums = _dense(grad_weight, norm.width), _dense(grad_bias, norm.width)
+        self._c.fk_norm_backward(
+            self._context, norm, _dense(grad, *x.shape), grad_x.data_ptr(), *sums
+        )
+        return grad_x
+
+    def dropout_add(
+        self, x: Tensor, bias: Tensor | None, residual: Tensor | None, dropout: Dropout | None
+    ) -> Tensor:
+        batch, length, width = x.shape
+        keys = dropout.activation_keys(batch, length) if dropout else None
+        y = self.empty(*x.shape)
+        terms = _dense(x, *x.shape), _dense(bias, width), _dense(residual, *x.shape)
+        self._c.fk_dropout_add(
+            self._context, batch * length, width, *terms, _mask(dropout, keys), y.data_ptr()
+        )
+        return y
+
+    def exponentiate_rows(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Replace each row by exp(row - its maximum). Returns the maxima and the new rows' sums."""
+        rows, width = logits.shape
+        maxima, sums = self.empty(rows), self.empty(rows)
+        results = maxima.data_ptr(), sums.data_ptr()
+        self._c.fk_exponentiate_rows(
+            self._context, rows, width, *_rows(logits, rows, width), *results
+        )
+        return maxima, sums
+
+
+def _address(x: Tensor, shape: tuple[int, ...]) -> int:
+    if x.dtype is not torch.float32 or not x.is_cpu or x.shape != shape:
+        raise ValueError(
+            f"The kernels need fp32 {shape} on the CPU, not {x.dtype} {tuple(x.shape)} on {x.device}"
+        )
+    # PyTorch gives an empty tensor the null address, which C would take for an absent one.
+    return x.data_ptr() or _NOTHING.data_ptr()
+
+
+_NOTHING = torch.empty(1)
+
+
+def _dense(x: Tensor | None, *shape: int) -> int | None:
+    if x is None:
+        return None
+    if not x.is_contiguous():
+        raise ValueError(f"The kernels need a contiguous tensor, not strides {x.stride()}")
+    return _address(x, shape)
+
+
+def _rows(x: Tensor | None, rows: int, width: int) -> tuple[int | None, int]:
+    if x is None:
+        return None, 0
+    if x.stride(1) != 1 and width > 1 and rows:
+        raise ValueError(f"The kernels need contiguous rows, not strides {x.stride()}")
+    return _address(x, (rows, width)), x.stride(0)
+
+
+def _strided(x: Tensor) -> Tensor:
+    return x if 1 in x.stride() else x.contiguous()
+
+
+def _matrix(x: Tensor) -> native.Matrix:
+    address = _address(x, x.shape)
+    if x.stride(0) == 1 and x.stride(1) != 1:
+        return native.Matrix(address, x.stride(1), native.TRANSPOSED)
+    return native.Matrix(address, x.stride(0), native.PLAIN)
+
+
+def _mask(dropout: Dropout | None, keys: Tensor | None) -> native.Mask:
+    if dropout is None or keys is None:
+        return native.Mask()
+    return native.Mask(keys.data_ptr(), dropout.threshold, dropout.scale)
+
+
+def _norm(x: Tensor, weight: Tensor, moments: Tensor) -> native.Norm:
+    rows, width = x.shape[:-1].numel(), x.shape[-1]
+    statistics = (_dense(moment, rows) for moment in moments)
+    return native.Norm(rows, width, _dense(x, *x.shape), _dense(weight, width), *statistics)

@@ -1,0 +1,84 @@
+"""The output projection fused with cross-entropy, a few hundred tokens at a time.
+
+A tile's logits are turned into gradients at once, while they exist, and backward only scales
+those. Recomputing the logits instead would add a fourth product to the model's largest three.
+"""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from fugaku_llm.kernels.plain import IGNORED_TARGET, join_softmax
+from fugaku_llm.kernels.weights import Weights
+
+# Each tile passes over the whole weight and its gradient, which smaller tiles would not repay.
+TILE_TOKENS = 512
+
+
+class LinearCrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        weights: Weights,
+        x: Tensor,
+        weight: Tensor,
+        targets: Tensor,
+        words: range,
+        group: dist.ProcessGroup | None,
+        differentiate: bool,
+    ) -> Tensor:
+        """`words` are the real ids that this rank holds, from the weight's first row on."""
+        library, count = weights.library, len(words)
+        inputs, targets = x.flatten(0, -2), targets.flatten()
+        counted = targets != IGNORED_TARGET
+        shares = counted.float() / counted.sum().clamp(min=1)
+        losses = torch.empty_like(shares)
+        if differentiate:
+            grad_x, grad_weight = library.empty(*x.shape), library.empty(*weight.shape)
+            grad_weight[count if len(targets) else 0 :].zero_()
+        # The odd stride keeps a column of logits from falling in one cache set.
+        buffer = library.empty(min(TILE_TOKENS, len(targets)), (-(-count // 64) | 1) * 64)
+        for begin in range(0, len(targets), TILE_TOKENS):
+            tile = slice(begin, begin + TILE_TOKENS)
+            rows, ids = inputs[tile], targets[tile] - words.start
+            ours = ((ids >= 0) & (ids < count)).nonzero()[:, 0]
+            ids = ids[ours]
+            logits = buffer[: len(rows), :count]
+            library.gemm(rows, weights.operand(weight, transposed=True, rows=count), logits)
+            picked = shares.new_zeros(len(rows)).index_put_((ours,), logits[ours, ids])
+            maxima, sums = library.exponentiate_rows(logits)
+            log_sums, picked = join_softmax(maxima + sums.log(), picked, group)
+            losses[tile] = log_sums - picked
+            if not differentiate:
+                continue
+            # The logits' gradient is factors * logits - share * one-hot. Applying both terms to
+            # the narrow operands saves another pass over the logits.
+            factors = ((maxima - log_sums).exp() * shares[tile])[:, None]
+            hit = shares[tile][ours, None]
+            grad_rows, grad_words = grad_x.flatten(0, -2)[tile], grad_weight[:count]
+            library.gemm(logits, weights.operand(weight, transposed=False, rows=count), grad_rows)
+            grad_rows.mul_(factors).index_add_(0, ours, weight[ids] * -hit)
+            library.gemm(logits.T, rows * factors, grad_words, addend=grad_words if begin else None)
+            grad_words.index_add_(0, ids, rows[ours] * -hit)
+        if differentiate:
+            ctx.weights, ctx.gradients = weights, (grad_x, grad_weight)
+            ctx.save_for_backward(weight)
+        return (losses * shares).sum()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if ctx.gradients is None:
+            raise RuntimeError(
+                "The fused loss hands over its gradients, so backward runs only once"
+            )
+        (grad_x, grad_weight), ctx.gradients = ctx.gradients, None
+        (weight,), scale = ctx.saved_tensors, float(grad)
+        if (total := ctx.weights.accumulator(weight)) is not None:
+            total.add_(grad_weight, alpha=scale)
+        else:
+            total = grad_weight if scale == 1 else grad_weight.mul_(scale)
+        return None, grad_x.mul_(scale), ctx.weights.deliver(weight, total), *[None] * 4

@@ -1,0 +1,195 @@
+"""The C kernels as PyTorch operators, each with its backward pass."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from fugaku_llm.kernels.dropout import Dropout
+from fugaku_llm.kernels.library import Library
+from fugaku_llm.kernels.weights import Weights
+
+Gradients = tuple[Tensor | None, ...]
+
+
+def _project(
+    weights: Weights,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None = None,
+    activated: Tensor | None = None,
+) -> Tensor:
+    y = weights.library.empty(*x.shape[:-1], len(weight))
+    weights.library.gemm(
+        x.flatten(0, -2),
+        weights.operand(weight, transposed=True),
+        y.flatten(0, -2),
+        bias=bias,
+        addend=None if residual is None else residual.flatten(0, -2),
+        activated=activated,
+    )
+    return y
+
+
+def _input_gradient(weights: Weights, grad: Tensor, weight: Tensor, x: Tensor) -> Tensor:
+    grad_x = weights.library.empty(*x.shape)
+    weights.library.gemm(grad, weights.operand(weight, transposed=False), grad_x.flatten(0, -2))
+    return grad_x
+
+
+def _parameter_gradients(
+    weights: Weights, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None
+) -> Gradients:
+    """One pass over `grad` gives both: the bias's is summed while `grad` is being packed."""
+    so_far = weights.accumulator(weight)
+    sums = None if bias is None else weights.zeroed_accumulator(bias)
+    total = weights.library.gemm(grad.T, x.flatten(0, -2), so_far, addend=so_far, row_sums=sums)
+    grad_bias = None if bias is None or sums is None else weights.deliver(bias, sums)
+    return weights.deliver(weight, total), grad_bias
+
+
+class Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        weights: Weights,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        residual: Tensor | None,
+    ) -> Tensor:
+        ctx.weights = weights
+        ctx.save_for_backward(x, weight, bias)
+        return _project(weights, x, weight, bias, residual)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        x, weight, bias = ctx.saved_tensors
+        rows = grad.flatten(0, -2)
+        grad_x = _input_gradient(ctx.weights, rows, weight, x)
+        parameters = _parameter_gradients(ctx.weights, rows, x, weight, bias)
+        return None, grad_x, *parameters, grad if ctx.needs_input_grad[-1] else None
+
+
+class Mlp(torch.autograd.Function):
+    """Keeps only GELU's input: backward recomputes its output along with its slope."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        weights: Weights,
+        x: Tensor,
+        up_weight: Tensor,
+        up_bias: Tensor,
+        down_weight: Tensor,
+        down_bias: Tensor | None,
+        residual: Tensor | None,
+    ) -> Tensor:
+        hidden = weights.library.empty(*x.shape[:-1], len(up_weight))
+        preactivation = _project(weights, x, up_weight, up_bias, activated=hidden.flatten(0, -2))
+        ctx.weights = weights
+        ctx.save_for_backward(x, preactivation, up_weight, up_bias, down_weight, down_bias)
+        return _project(weights, hidden, down_weight, down_bias, residual)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        x, preactivation, up_weight, up_bias, down_weight, down_bias = ctx.saved_tensors
+        weights: Weights = ctx.weights
+        rows, preactivation = grad.flatten(0, -2), preactivation.flatten(0, -2)
+        hidden = weights.library.empty(*preactivation.shape)
+        grad_hidden = weights.library.gemm(
+            rows,
+            weights.operand(down_weight, transposed=False),
+            activated=hidden,
+            preactivation=preactivation,
+        )
+        down = _parameter_gradients(weights, rows, hidden, down_weight, down_bias)
+        del hidden
+        up = _parameter_gradients(weights, grad_hidden, x, up_weight, up_bias)
+        grad_x = _input_gradient(weights, grad_hidden, up_weight, x)
+        return None, grad_x, *up, *down, grad if ctx.needs_input_grad[-1] else None
+
+
+class Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, library: Library, qkv: Tensor, heads: int, dropout: Dropout | None
+    ) -> Tensor:
+        out, log_sums = library.attention(qkv, heads, dropout)
+        ctx.library, ctx.dropout = library, dropout
+        ctx.save_for_backward(qkv, out, log_sums)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        grad_qkv = ctx.library.attention_gradient(
+            grad.contiguous(), *ctx.saved_tensors, ctx.dropout
+        )
+        return None, grad_qkv, None, None
+
+
+class LayerNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, weights: Weights, x: Tensor, weight: Tensor, bias: Tensor, eps: float
+    ) -> Tensor:
+        y, moments = weights.library.layer_norm(x, weight, bias, eps)
+        ctx.weights = weights
+        ctx.save_for_backward(x, weight, bias, moments)
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        x, weight, bias, moments = ctx.saved_tensors
+        weights: Weights = ctx.weights
+        sums = weights.zeroed_accumulator(weight), weights.zeroed_accumulator(bias)
+        grad_x = weights.library.layer_norm_gradient(grad.contiguous(), x, weight, moments, *sums)
+        return None, grad_x, weights.deliver(weight, sums[0]), weights.deliver(bias, sums[1]), None
+
+
+class DropoutAdd(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        library: Library,
+        x: Tensor,
+        bias: Tensor | None,
+        residual: Tensor | None,
+        dropout: Dropout | None,
+    ) -> Tensor:
+        ctx.library, ctx.dropout = library, dropout
+        return library.dropout_add(x, bias, residual, dropout)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        _, _, has_bias, has_residual, _ = ctx.needs_input_grad
+        grad_x = grad
+        if ctx.dropout:
+            grad_x = ctx.library.dropout_add(grad.contiguous(), None, None, ctx.dropout)
+        grad_bias = grad_x.sum((0, 1)) if has_bias else None
+        return None, grad_x, grad_bias, grad if has_residual else None, None
+
+
+class Embedding(torch.autograd.Function):
+    """Adds to the rows that were looked up, where PyTorch would fill and add a whole table."""
+
+    @staticmethod
+    def forward(ctx: Any, weights: Weights, tokens: Tensor, table: Tensor) -> Tensor:
+        ctx.weights = weights
+        ctx.save_for_backward(tokens, table)
+        return torch.embedding(table, tokens)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        tokens, table = ctx.saved_tensors
+        total = ctx.weights.zeroed_accumulator(table)
+        total.index_add_(0, tokens.flatten(), grad.flatten(0, -2))
+        return None, None, ctx.weights.deliver(table, total)

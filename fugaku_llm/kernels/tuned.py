@@ -1,0 +1,81 @@
+"""The operators on our C library."""
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from fugaku_llm.kernels import operators
+from fugaku_llm.kernels.dropout import Dropout
+from fugaku_llm.kernels.library import Library
+from fugaku_llm.kernels.loss import LinearCrossEntropy
+from fugaku_llm.kernels.plain import Kernels, check_targets, real_rows
+from fugaku_llm.kernels.weights import Weights
+
+
+class TunedKernels(Kernels):
+    def __init__(
+        self,
+        library: Library,
+        description: str = "tuned",
+        *,
+        keep_packed: bool = False,
+        accumulate_in_place: bool = False,
+    ) -> None:
+        super().__init__(description)
+        self.library = library
+        self._weights = Weights(library, keep_packed, accumulate_in_place)
+
+    def embedding(self, tokens: Tensor, table: Tensor) -> Tensor:
+        return operators.Embedding.apply(self._weights, tokens, table)
+
+    def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+        return operators.LayerNorm.apply(self._weights, *_dense(x, weight, bias), eps)
+
+    def linear(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None = None, residual: Tensor | None = None
+    ) -> Tensor:
+        return operators.Linear.apply(self._weights, *_dense(x, weight, bias, residual))
+
+    def mlp(
+        self,
+        x: Tensor,
+        up_weight: Tensor,
+        up_bias: Tensor,
+        down_weight: Tensor,
+        down_bias: Tensor | None = None,
+        residual: Tensor | None = None,
+    ) -> Tensor:
+        tensors = _dense(x, up_weight, up_bias, down_weight, down_bias, residual)
+        return operators.Mlp.apply(self._weights, *tensors)
+
+    def attention(self, qkv: Tensor, heads: int, dropout: Dropout | None = None) -> Tensor:
+        return operators.Attention.apply(self.library, qkv.contiguous(), heads, dropout)
+
+    def dropout_add(
+        self, x: Tensor, bias: Tensor | None, residual: Tensor | None, dropout: Dropout | None
+    ) -> Tensor:
+        return operators.DropoutAdd.apply(self.library, *_dense(x, bias, residual), dropout)
+
+    def linear_cross_entropy(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        targets: Tensor,
+        *,
+        vocab_start: int,
+        vocab_size: int,
+        group: dist.ProcessGroup | None,
+    ) -> Tensor:
+        check_targets(x, targets, vocab_size)
+        words = range(vocab_start, vocab_start + real_rows(weight, vocab_start, vocab_size))
+        differentiate = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
+        return LinearCrossEntropy.apply(
+            self._weights, x, weight, targets, words, group, differentiate
+        )
+
+    def weights_changed(self) -> None:
+        self._weights.forget_packed()
+
+
+def _dense(*tensors: Tensor | None) -> list[Tensor | None]:
+    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
