@@ -52,7 +52,7 @@ class NearDedupOptions(Section):
 class DecontaminateOptions(Section):
     paths: Annotated[list[str], _OneOrMore] = []
     """Evaluation files to look for, beside those in `evaluate.tasks`."""
-    overlap: Annotated[Count, Field(ge=16, le=1000)] = 50
+    overlap: Annotated[Count, Field(ge=20, le=1000)] = 50
     """Letters in a row that a document must share with a long test item. A kana or kanji
     counts as two."""
 

@@ -1,0 +1,99 @@
+"""The reduce step: which documents in one bucket of keys are copies of an earlier one.
+
+A copy is dropped for its likeness to one earlier document, never for belonging to a cluster. No
+step needs the whole graph, and two unlike texts are not merged by a later one that resembles both.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fugaku_llm.corpus.dedup import shuffle
+from fugaku_llm.corpus.dedup.keys import Keys, keys_for
+from fugaku_llm.corpus.part import first_address, parts_of, save_array
+from fugaku_llm.corpus.records import CorpusPlan
+from fugaku_llm.progress import Progress
+from fugaku_llm.store import write_json
+
+# With very many runs a batch grows, so that the reads from each do not shrink to nothing.
+_LEAST_BYTES_PER_READ = 8 * 2**10
+
+
+@dataclass(frozen=True)
+class _Input:
+    runs: shuffle.Runs
+    alive: np.ndarray
+    """One bit per row."""
+    first_address: int
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        entries = self.runs.read(start, stop)
+        rows = entries["address"]
+        entries = entries.compress(self.alive[rows >> 3] >> (rows & 7) & 1)
+        entries["address"] += self.first_address
+        return entries
+
+
+def find_duplicates(plan: CorpusPlan, digest: str, bucket: int) -> None:
+    search = next(search for search in plan.searches if search.artifact.digest == digest)
+    if not search.verdicts(bucket).exists():
+        position, step = search.members[0]
+        stage = plan.sources[position].steps[step]
+        keys = keys_for(stage)
+        start, stop = (shuffle.SLICES * b // search.buckets for b in (bucket, bucket + 1))
+        inputs = [
+            _Input(
+                shuffle.Runs(part, step, keys.entry, start, stop),
+                np.packbits(part.alive_before(step), bitorder="little"),
+                first_address(member, part.number),
+            )
+            for member, (position, step) in enumerate(search.members)
+            for part in parts_of(plan, position)
+        ]
+        save_array(search.verdicts(bucket), _search(inputs, keys, stage.use))
+    write_json(search.marker(bucket), {})
+
+
+def _search(inputs: list[_Input], keys: Keys, label: str) -> np.ndarray:
+    sizes = np.sum([one.runs.bytes_per_slice() for one in inputs], axis=0)
+    budget = max(shuffle.RUN_BYTES, _LEAST_BYTES_PER_READ * sum(len(one.runs) for one in inputs))
+    found = [np.empty((2, 0), np.uint64)]
+    with Progress(label, int(sizes.sum()), "B") as progress:
+        for start, stop in _batches(sizes, budget):
+            found.append(_copies(np.concatenate([one.read(start, stop) for one in inputs]), keys))
+            # A pair turns up once per band that it shares.
+            if sum(pairs.size for pairs in found) > 2 * found[0].size:
+                found = [_earliest_originals(np.hstack(found))]
+            progress.advance(int(sizes[start:stop].sum()))
+    return _earliest_originals(np.hstack(found))
+
+
+def _batches(sizes: np.ndarray, budget: int) -> Iterator[tuple[int, int]]:
+    start, total = 0, 0
+    for index, size in enumerate(sizes.tolist()):
+        if total and total + size > budget:
+            yield start, index
+            start, total = index, 0
+        total += size
+    yield start, len(sizes)
+
+
+def _copies(entries: np.ndarray, keys: Keys) -> np.ndarray:
+    """Addresses of copies over those of their originals. Of the entries with one key, each is
+    compared with the first and with the one before it, which keeps a crowded key linear."""
+    order = np.argsort(entries["key"], kind="stable")
+    ordered = entries["key"][order]
+    later = np.flatnonzero(ordered[1:] == ordered[:-1]) + 1
+    first = ordered.searchsorted(ordered[later])
+    third_on = later[later - first > 1]
+    copies = order[np.concatenate([later, third_on])]
+    originals = order[np.concatenate([first, third_on - 1])]
+    confirmed = keys.confirms(entries["proof"][copies], entries["proof"][originals])
+    return entries["address"][np.stack([copies[confirmed], originals[confirmed]])]
+
+
+def _earliest_originals(pairs: np.ndarray) -> np.ndarray:
+    """Each copy once, in order."""
+    pairs = pairs[:, np.lexsort(pairs[::-1])]
+    return np.ascontiguousarray(pairs[:, np.unique(pairs[0], return_index=True)[1]])

@@ -1,0 +1,159 @@
+"""Names every corpus artifact by a hash of just what decides it. Offline, and quick."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from math import ceil
+
+from fugaku_llm.config.run import Settings
+from fugaku_llm.config.sources import SourceSettings
+from fugaku_llm.config.stages import CorpusSettings
+from fugaku_llm.corpus.records import SPLITS, CleanSource, CorpusPlan, HeldOut, Pass, Search, Step
+from fugaku_llm.corpus.sources import ResolvedSource, resolve
+from fugaku_llm.corpus.stages.bind import BoundStage, bind_stages
+from fugaku_llm.store import Artifact, digest_of
+
+__all__ = ["SPLITS", "CleanSource", "CorpusPlan", "plan_corpus"]
+
+_VERSION = 1
+_PARTS_OF_UNKNOWN_SIZE = 8
+_PARTS_PER_BUCKET = 8
+
+
+@dataclass
+class _Chain:
+    """A source's steps, while they are being planned."""
+
+    settings: SourceSettings
+    resolved: ResolvedSource
+    parts: int
+    steps: list[Step] = field(default_factory=list)
+    survivors: str = ""
+    """Identifies the documents that are left after the steps so far."""
+    rows: str = ""
+    """The same, had no search dropped any since the rows were numbered."""
+    round: int = 0
+    """Of the source's latest search. A search needs only those of earlier rounds."""
+
+    def add(self, stage: BoundStage, content: str) -> Step:
+        kind = "stage" if ":" in stage.use else stage.use
+        artifact = Artifact.of(kind, _VERSION, content=content, parts=self.parts)
+        step = Step(use=stage.use, options=stage.options, artifact=artifact, files=stage.files)
+        self.steps.append(step)
+        return step
+
+
+@dataclass(frozen=True)
+class _Member:
+    source: int
+    step: int
+    survivors: str
+    round: int
+
+
+def plan_corpus(settings: Settings) -> CorpusPlan:
+    chains: list[_Chain] = []
+    pools: dict[str, list[_Member]] = {}
+    for source in settings.sources:
+        if source.type != "shards":
+            stages = bind_stages(source, settings)
+            resolved = resolve(source)
+            stages.insert(0, _reading(source, resolved, settings.corpus))
+            chain = _Chain(source, resolved, _count_parts(resolved, settings.corpus))
+            _plan_steps(chain, len(chains), stages, pools)
+            chains.append(chain)
+
+    share, most_bytes = settings.corpus.heldout_share, settings.corpus.heldout_bytes
+    content = digest_of([[chain.survivors for chain in chains], share, most_bytes])
+    heldout = Artifact.of("heldout", _VERSION, content=content, parts=[c.parts for c in chains])
+    names = [chain.settings.name for chain in chains]
+    sources = [
+        CleanSource(
+            name=chain.settings.name,
+            parts=chain.parts,
+            content=digest_of([content, position]),
+            artifact=Artifact.of(
+                "corpus", _VERSION, heldout=heldout.digest, names=names, position=position
+            ),
+            settings=chain.settings,
+            resolved=chain.resolved,
+            steps=chain.steps,
+            passes=_plan_passes(chain.steps),
+        )
+        for position, chain in enumerate(chains)
+    ]
+    return CorpusPlan(
+        sources=sources,
+        searches=_plan_searches(pools, chains, settings.corpus.max_parts),
+        heldout=HeldOut(artifact=heldout, share=share, most_bytes=most_bytes),
+    )
+
+
+def _reading(
+    source: SourceSettings, resolved: ResolvedSource, corpus: CorpusSettings
+) -> BoundStage:
+    limit = corpus.max_document_bytes
+    # The limit changes the text only where larger documents are skipped. Otherwise they stop the run.
+    digest = digest_of([resolved.identity, limit if source.damaged == "skip" else None])
+    return BoundStage("read", {"max_document_bytes": limit}, digest)
+
+
+def _count_parts(resolved: ResolvedSource, corpus: CorpusSettings) -> int:
+    size = resolved.size_bytes
+    wanted = _PARTS_OF_UNKNOWN_SIZE if size is None else ceil(size / corpus.part_bytes)
+    return max(1, min(wanted, corpus.max_parts))
+
+
+def _plan_steps(
+    chain: _Chain, position: int, stages: list[BoundStage], pools: dict[str, list[_Member]]
+) -> None:
+    uses: Counter[str] = Counter()
+    for stage in stages:
+        if ":" in stage.use:
+            chain.rows = chain.survivors
+        step = chain.add(stage, digest_of([chain.rows, stage.digest]))
+        if step.searches:
+            # Sources meet where they name the same search, a second use with second uses. Each is
+            # compared with those before it, so no later source can change what it keeps.
+            uses[stage.digest] += 1
+            pool = pools.setdefault(f"{stage.digest}-{uses[stage.digest]}", [])
+            chain.round = max(chain.round + 1, pool[-1].round if pool else 0)
+            pool.append(_Member(position, len(chain.steps) - 1, chain.survivors, chain.round))
+            chain.survivors = digest_of([[member.survivors for member in pool], stage.digest])
+        else:
+            chain.rows = digest_of([chain.rows, stage.digest])
+            chain.survivors = digest_of([chain.survivors, stage.digest])
+
+
+def _plan_passes(steps: list[Step]) -> list[Pass]:
+    stops, waiting = [], False
+    for position, step in enumerate(steps):
+        if step.is_users and waiting:
+            stops.append(position)
+            waiting = False
+        waiting |= step.searches
+    digests = [step.artifact.digest for step in steps]
+    return [
+        Pass(artifact=Artifact.of("clean", _VERSION, steps=digests[:stop]), stop=stop)
+        for stop in [*stops, len(steps)]
+    ]
+
+
+def _plan_searches(
+    pools: dict[str, list[_Member]], chains: list[_Chain], max_parts: int
+) -> list[Search]:
+    """One search per pool, or more where sources name their searches in conflicting orders."""
+    searches = []
+    for number in sorted({member.round for pool in pools.values() for member in pool}):
+        for pool in pools.values():
+            if all(member.round != number for member in pool):
+                continue
+            members = [member for member in pool if member.round <= number]
+            parts = sum(chains[member.source].parts for member in members)
+            buckets = min(ceil(parts / _PARTS_PER_BUCKET), max_parts)
+            inputs = [
+                [chains[m.source].steps[m.step].artifact.digest, m.survivors] for m in members
+            ]
+            artifact = Artifact.of("duplicates", _VERSION, inputs=inputs, buckets=buckets)
+            places = [(member.source, member.step) for member in members]
+            searches.append(Search(artifact=artifact, buckets=buckets, members=places))
+    return searches

@@ -1,0 +1,123 @@
+"""Drops documents that quote an evaluation set, whatever their case, width and punctuation."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fugaku_llm.config.stages import DecontaminateOptions
+from fugaku_llm.corpus.document import Document
+from fugaku_llm.corpus.hashing import code_points, mix, ngram_hashes
+from fugaku_llm.corpus.readers import read_records
+from fugaku_llm.corpus.stages import OnDrop, ignore_drop
+from fugaku_llm.errors import UserError
+
+# A set that has any of these fields is known by them alone: its choices and labels are everyday
+# words. Any other set is known by all of its text.
+_ITEM_FIELDS = frozenset(
+    {"question", "answer", "context", "turns", "prompt", "text", "sentence"}
+    | {"sentence_good", "sentence_bad", "good_sentence", "bad_sentence"}
+)
+# Anything shorter turns up by chance.
+_SHORTEST_ITEM = 20
+_FILTER_BITS = 23
+
+# How many letters a character counts as. The last entry stands for all higher code points.
+_WEIGHTS = np.array([chr(c).isalnum() * (1 + (c >= 0x3000)) for c in range(0x10000)] + [0], np.int8)
+
+
+def _letters(text: str) -> np.ndarray:
+    symbols = code_points(unicodedata.normalize("NFKC", text).lower())
+    return symbols.repeat(_WEIGHTS.take(symbols, mode="clip"))
+
+
+class _HashSet:
+    """A sorted array behind a table of flags, which turns most look-ups away in one read."""
+
+    def __init__(self, hashes: np.ndarray) -> None:
+        self._sorted = np.sort(hashes)
+        self._flags = np.zeros(2**_FILTER_BITS, bool)
+        self._flags[self._places(hashes)] = True
+
+    @staticmethod
+    def _places(hashes: np.ndarray) -> np.ndarray:
+        return (mix(hashes, 0) >> np.uint64(64 - _FILTER_BITS)).view(np.int64)
+
+    def find(self, hashes: np.ndarray) -> np.ndarray:
+        """Positions of the given hashes that are in the set."""
+        likely = np.flatnonzero(self._flags.take(self._places(hashes)))
+        nearest = self._sorted.take(self._sorted.searchsorted(hashes[likely]), mode="clip")
+        return likely[nearest == hashes[likely]]
+
+
+class _Items:
+    """A long item is found by any `overlap` letters in a row, and a short one only whole."""
+
+    def __init__(self, paths: list[Path], overlap: int) -> None:
+        self._overlap = overlap
+        self._windows: dict[str, np.ndarray] = {}
+        self._short: dict[int, list[tuple[np.ndarray, str]]] = defaultdict(list)
+        for path in paths:
+            windows = [self._windows.get(path.name, np.empty(0, np.uint64))]
+            for item in _read_items(path):
+                if len(item) >= overlap:
+                    windows.append(ngram_hashes(item, overlap))
+                else:
+                    start = int(ngram_hashes(item, _SHORTEST_ITEM)[0])
+                    self._short[start].append((item, path.name))
+            self._windows[path.name] = np.concatenate(windows)
+        self._any_window = _HashSet(np.concatenate(list(self._windows.values())))
+        self._any_start = _HashSet(np.fromiter(self._short, np.uint64))
+
+    def quoted_in(self, text: str) -> str | None:
+        """The name of a file with an item that the text quotes."""
+        letters = _letters(text)
+        windows = ngram_hashes(letters, self._overlap)
+        for place in self._any_window.find(windows)[:1]:
+            return next(name for name, own in self._windows.items() if windows[place] in own)
+        starts = ngram_hashes(letters, _SHORTEST_ITEM)
+        for place in self._any_start.find(starts):
+            for item, name in self._short[int(starts[place])]:
+                if np.array_equal(letters[place : place + len(item)], item):
+                    return name
+        return None
+
+
+def decontaminate(
+    documents: Iterable[Document], *, on_drop: OnDrop = ignore_drop, **options: Any
+) -> Iterator[Document]:
+    settings = DecontaminateOptions(**options)
+    items = _Items([Path(path) for path in settings.paths], settings.overlap)
+    for document in documents:
+        if name := items.quoted_in(document.text):
+            on_drop(document, f"quotes {name}")
+        else:
+            yield document
+
+
+def _read_items(path: Path) -> list[np.ndarray]:
+    fields = [field for record in read_records(path) for field in _texts(record, "")]
+    known = [text for key, text in fields if key in _ITEM_FIELDS]
+    # Identifiers and addresses are no test items.
+    texts = known or [text for _, text in fields if " " in text or not text.isascii()]
+    items = [item for item in map(_letters, dict.fromkeys(texts)) if len(item) >= _SHORTEST_ITEM]
+    if not items:
+        raise UserError(
+            f"decontaminate: {path} has no text of {_SHORTEST_ITEM} letters or more to look for. "
+            "Check that it is the evaluation set you meant."
+        )
+    return items
+
+
+def _texts(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _texts(inner, name)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _texts(inner, key)

@@ -1,0 +1,90 @@
+"""Finishes each source with a record of what its stages dropped, and says so."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fugaku_llm.corpus.part import Part, split_address
+from fugaku_llm.corpus.records import SPLITS, CorpusPlan
+from fugaku_llm.corpus.table import read_rows
+from fugaku_llm.corpus.tally import Tally, add_up, describe_reasons
+from fugaku_llm.progress import log
+from fugaku_llm.store import read_json
+
+_EXCERPT_CHARACTERS = 400
+
+
+class _Excerpts:
+    """Hands out records at once and fills them in later, so that each file is opened once."""
+
+    def __init__(self) -> None:
+        self._wanted: dict[Path, dict[int, list[dict]]] = defaultdict(lambda: defaultdict(list))
+
+    def order(self, part: Part, step: int, row: int) -> dict[str, Any]:
+        record = {"source": part.source.name, "id": "", "text": ""}
+        self._wanted[part.text_before(step)][row].append(record)
+        return record
+
+    def fill(self) -> None:
+        for file, records in self._wanted.items():
+            wanted = np.zeros(max(records) + 1, bool)
+            wanted[list(records)] = True
+            for row, name, text in read_rows(file, ("id", "text"), wanted):
+                for record in records[row]:
+                    record.update(id=name, text=text[:_EXCERPT_CHARACTERS])
+
+
+def summarize(plan: CorpusPlan) -> None:
+    for position, source in enumerate(plan.sources):
+        records = [read_json(source.part_record(number)) for number in range(source.parts)]
+        splits = {
+            split: {key: sum(r[split][key] for r in records) for key in ("documents", "bytes")}
+            for split in SPLITS
+        }
+        stages = add_up(record["stages"] for record in records)
+        _quote_examples(plan, position, stages)
+        _announce(source.name, stages, splits, plan.heldout.share)
+        source.artifact.finish(**splits, stages=stages)
+
+
+def _quote_examples(plan: CorpusPlan, position: int, stages: list[Tally]) -> None:
+    excerpts = _Excerpts()
+
+    def quote(step: int, number: int, row: int, original: int | None = None) -> dict[str, Any]:
+        record = excerpts.order(Part(plan, position, number), step, row)
+        if original is not None:
+            member, number, row = split_address(original)
+            other, step = plan.search_of(position, step).members[member]
+            record["copy_of"] = excerpts.order(Part(plan, other, number), step, row)
+        return record
+
+    for step, tally in enumerate(stages):
+        for reason, places in tally["examples"].items():
+            tally["examples"][reason] = [quote(step, *place) for place in places]
+    excerpts.fill()
+
+
+def _announce(name: str, stages: list[Tally], splits: dict[str, dict], share: float) -> None:
+    train, valid = splits["train"], splits["valid"]
+    log.info(
+        "%s: %s documents (%.1f MB) for training, %s held out",
+        name,
+        f"{train['documents']:,}",
+        train["bytes"] / 1e6,
+        f"{valid['documents']:,}",
+    )
+    for tally in stages:
+        if not tally["dropped"]:
+            continue
+        dropped, arrived = sum(tally["dropped"].values()), tally["documents_in"]
+        say = log.warning if 2 * dropped > arrived else log.info
+        reasons = describe_reasons(tally["dropped"])
+        say("%s", f"{name}: {tally['stage']} dropped {dropped:,} of {arrived:,} ({reasons})")
+    if share and not valid["documents"]:
+        log.warning(
+            "Source '%s' is too small to split, so all of it goes to training and it gets no "
+            "held-out score. That takes five documents; a text file is one.",
+            name,
+        )

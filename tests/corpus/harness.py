@@ -1,0 +1,79 @@
+"""Runs the corpus jobs in this process, in the order that Snakemake would."""
+
+import json
+import random
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from fugaku_llm.config.run import Settings
+from fugaku_llm.corpus.clean import clean_part
+from fugaku_llm.corpus.dedup.search import find_duplicates
+from fugaku_llm.corpus.heldout import hold_out
+from fugaku_llm.corpus.jobs import JobGraph
+from fugaku_llm.corpus.plan import plan_corpus
+from fugaku_llm.corpus.split import split_part
+from fugaku_llm.corpus.summary import summarize
+
+KANA = [chr(code) for code in range(ord("あ"), ord("ん"))]
+KANJI = [chr(code) for code in range(0x4E00, 0x4E00 + 1500)]
+
+
+def japanese(seed, sentences=12):
+    """Random text with the make-up of Japanese prose."""
+    rng = random.Random(seed)
+    return "".join(
+        "".join(rng.choice(rng.choice([KANA, KANJI])) for _ in range(rng.randint(30, 50))) + "。"
+        for _ in range(sentences)
+    )
+
+
+def source(name, texts, **keys):
+    lines = [json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts]
+    Path(f"{name}.jsonl").write_text("".join(lines), encoding="utf-8")
+    return {"name": name, "path": f"{name}.jsonl", **keys}
+
+
+def plan(sources, stages=(), evaluate=None, **corpus):
+    config = {"name": "test", "sources": sources, "stages": stages, "corpus": corpus}
+    return plan_corpus(Settings.model_validate({**config, "evaluate": evaluate or {}}))
+
+
+def build(sources, stages=(), **keys):
+    planned = plan(sources, stages, **keys)
+    graph = JobGraph(planned)
+
+    def make(output):
+        if output.exists():
+            return
+        for needed in graph.inputs(str(output)):
+            make(needed)
+        match output.parent.name.split("-"):
+            case "clean", digest:
+                clean_part(planned, digest, int(output.stem))
+            case "duplicates", digest:
+                find_duplicates(planned, digest, int(output.stem))
+            case "heldout", _:
+                hold_out(planned)
+
+    make(planned.heldout.artifact.manifest)
+    for one in planned.sources:
+        for part in range(one.parts):
+            split_part(planned, one.artifact.digest, part)
+    summarize(planned)
+    return planned
+
+
+def rows(planned, name, split="*"):
+    """What a user finds under results/, read with plain PyArrow."""
+    files = [file for link, file in planned.links().items() if link.startswith(f"corpus/{name}/")]
+    tables = [pq.ParquetFile(file).read() for file in files if file.match(f"{split}-*")]
+    return [row for table in tables for row in table.to_pylist()]
+
+
+def texts(planned, name, split="*"):
+    return [row["text"] for row in rows(planned, name, split)]
+
+
+def tallies(planned, name):
+    return next(one for one in planned.sources if one.name == name).artifact.facts()["stages"]

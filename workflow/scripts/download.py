@@ -1,0 +1,6 @@
+from fugaku_llm.corpus.sources import download
+from fugaku_llm.pipeline.job import job
+
+with job() as (plan, (digest,)):
+    source = plan.corpus.source_downloaded_to(digest)
+    download(source.settings, source.resolved)

@@ -1,0 +1,6 @@
+from fugaku_llm.pipeline.job import job
+
+from fugaku_llm.corpus.dedup.search import find_duplicates
+
+with job() as (plan, (digest, bucket)):
+    find_duplicates(plan.corpus, digest, int(bucket))
