@@ -50,14 +50,13 @@ def clean_part(plan: CorpusPlan, digest: str, number: int) -> None:
 
 
 def _read(part: Part) -> dict[str, Any]:
-    source, options = part.source, part.source.steps[0].options
+    source = part.source
     skipped: Counter[str] = Counter()
     with (
         write_table(part.file(0, "parquet")) as table,
         Progress(part.label("read"), None, "doc") as progress,
     ):
-        where = (source.settings, source.resolved, part.number, source.parts)
-        for document in read(*where, skipped, **options):
+        for document in read(source.settings, source.resolved, part.number, source.parts, skipped):
             table.add(document)
             progress.advance()
     return {"rows": table.rows, "skipped": dict(skipped)}

@@ -55,9 +55,9 @@ def plan_corpus(settings: Settings) -> CorpusPlan:
     pools: dict[str, list[_Member]] = {}
     for source in settings.sources:
         if source.type != "shards":
-            stages = bind_stages(source, settings)
             resolved = resolve(source)
-            stages.insert(0, _reading(source, resolved, settings.corpus))
+            reading = BoundStage("read", {}, digest_of(resolved.identity))
+            stages = [reading, *bind_stages(source, settings)]
             chain = _Chain(source, resolved, _count_parts(resolved, settings.corpus))
             _plan_steps(chain, len(chains), stages, pools)
             chains.append(chain)
@@ -86,15 +86,6 @@ def plan_corpus(settings: Settings) -> CorpusPlan:
         searches=_plan_searches(pools, chains, settings.corpus.max_parts),
         heldout=HeldOut(artifact=heldout, share=share, most_bytes=most_bytes),
     )
-
-
-def _reading(
-    source: SourceSettings, resolved: ResolvedSource, corpus: CorpusSettings
-) -> BoundStage:
-    limit = corpus.max_document_bytes
-    # The limit changes the text only where larger documents are skipped. Otherwise they stop the run.
-    digest = digest_of([resolved.identity, limit if source.damaged == "skip" else None])
-    return BoundStage("read", {"max_document_bytes": limit}, digest)
 
 
 def _count_parts(resolved: ResolvedSource, corpus: CorpusSettings) -> int:

@@ -1,7 +1,9 @@
 """Runs the corpus jobs in this process, in the order that Snakemake would."""
 
 import json
+import logging
 import random
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -14,6 +16,7 @@ from fugaku_llm.corpus.jobs import JobGraph
 from fugaku_llm.corpus.plan import plan_corpus
 from fugaku_llm.corpus.split import split_part
 from fugaku_llm.corpus.summary import summarize
+from fugaku_llm.progress import log
 
 KANA = [chr(code) for code in range(ord("あ"), ord("ん"))]
 KANJI = [chr(code) for code in range(0x4E00, 0x4E00 + 1500)]
@@ -77,3 +80,16 @@ def texts(planned, name, split="*"):
 
 def tallies(planned, name):
     return next(one for one in planned.sources if one.name == name).artifact.facts()["stages"]
+
+
+@contextmanager
+def warnings():
+    """Collects the messages of our warnings."""
+    found = []
+    handler = logging.Handler(logging.WARNING)
+    handler.emit = lambda record: found.append(record.getMessage())
+    log.addHandler(handler)
+    try:
+        yield found
+    finally:
+        log.removeHandler(handler)

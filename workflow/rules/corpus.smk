@@ -54,7 +54,7 @@ rule gather_parts:
     input:
         needed_for("store/gathered/{digest}.done"),
     output:
-        temp(touch("store/gathered/{digest}.done")),
+        touch("store/gathered/{digest}.done"),
     wildcard_constraints:
         digest=DIGEST,
     localrule: True
