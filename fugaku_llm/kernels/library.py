@@ -21,7 +21,7 @@ class Packed:
 
 
 class Library:
-    """One instruction set, thread count and choice of block sizes. Nothing here is differentiable."""
+    """One instruction set, thread count and choice of block sizes. Nothing is differentiable."""
 
     def __init__(
         self, threads: int, instruction_set: str | None = None, blocks: dict[str, int] | None = None
@@ -176,11 +176,21 @@ class Library:
         )
         return maxima, sums
 
+    def sum_of_squares(self, x: Tensor) -> float:
+        return self._c.fk_sum_of_squares(self._context, x.numel(), _dense(x, *x.shape))
+
+    def adamw(
+        self, settings: native.AdamW, weight: Tensor, grad: Tensor, mean: Tensor, square: Tensor
+    ) -> None:
+        """Update `weight` and Adam's two moments in place."""
+        addresses = (_dense(x, *weight.shape) for x in (weight, grad, mean, square))
+        self._c.fk_adamw_update(self._context, settings, weight.numel(), *addresses)
+
 
 def _address(x: Tensor, shape: tuple[int, ...]) -> int:
     if x.dtype is not torch.float32 or not x.is_cpu or x.shape != shape:
         raise ValueError(
-            f"The kernels need fp32 {shape} on the CPU, not {x.dtype} {tuple(x.shape)} on {x.device}"
+            f"Expected fp32 {shape} on the CPU, not {x.dtype} {tuple(x.shape)} on {x.device}"
         )
     # PyTorch gives an empty tensor the null address, which C would take for an absent one.
     return x.data_ptr() or _NOTHING.data_ptr()

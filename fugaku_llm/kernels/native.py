@@ -61,6 +61,10 @@ class Norm(Structure):
     )
 
 
+class AdamW(Structure):
+    _fields_ = _fields(c_double, "rate beta1 beta2 epsilon decay step scale")
+
+
 _CONTEXT = POINTER(Context)
 _STATUS = c_int
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -77,6 +81,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "fk_norm_backward": (_STATUS, _CONTEXT, POINTER(Norm), *[pointer] * 4),
     "fk_dropout_add": (None, _CONTEXT, c_int64, c_int64, *[pointer] * 3, POINTER(Mask), pointer),
     "fk_exponentiate_rows": (None, _CONTEXT, c_int64, c_int64, pointer, c_int64, pointer, pointer),
+    "fk_sum_of_squares": (c_double, _CONTEXT, c_int64, pointer),
+    "fk_adamw_update": (None, _CONTEXT, POINTER(AdamW), c_int64, *[pointer] * 4),
 }
 
 

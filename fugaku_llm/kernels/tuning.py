@@ -51,7 +51,7 @@ def tuned_library(threads: int) -> tuple[Library, str]:
             and all(type(size) is int and 0 < size <= 2**16 for size in blocks.values())
         ):
             raise UserError(
-                f"{path}: `blocks` must give sizes from 1 to 65536 for {', '.join(library.blocks)}. "
+                f"{path}: `blocks` needs sizes from 1 to 65536 for {', '.join(library.blocks)}. "
                 "Delete the file, or run `fugaku-llm bench tune` again."
             )
         library, origin = Library(threads, blocks=blocks), f"block sizes from {path}"

@@ -104,3 +104,14 @@ FK_API void fk_dropout_add(const fk_context *context, int64_t rows, int64_t widt
 /* Replaces each row by exp(row - its maximum), and reports that maximum and the new row's sum. */
 FK_API void fk_exponentiate_rows(const fk_context *context, int64_t rows, int64_t width,
                                  float *logits, int64_t stride, float *maxima, float *sums);
+
+FK_API double fk_sum_of_squares(const fk_context *context, int64_t count, const float *x);
+
+typedef struct {
+    double rate, beta1, beta2, epsilon, decay;
+    double step;  /* counted from 1 */
+    double scale; /* of the gradient: clipping and averaging then need no pass of their own */
+} fk_adamw;
+
+FK_API void fk_adamw_update(const fk_context *context, const fk_adamw *adamw, int64_t count,
+                            float *weight, const float *grad, float *mean, float *square);

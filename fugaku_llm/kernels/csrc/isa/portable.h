@@ -1,6 +1,7 @@
 /* The compiler's generic vectors, for any processor. Multiply and add round separately here. */
 #pragma once
 
+#include <math.h>
 #include <string.h>
 
 typedef float vec __attribute__((vector_size(16)));
@@ -20,6 +21,7 @@ INLINE vec v_add(vec a, vec b) { return a + b; }
 INLINE vec v_sub(vec a, vec b) { return a - b; }
 INLINE vec v_mul(vec a, vec b) { return a * b; }
 INLINE vec v_div(vec a, vec b) { return a / b; }
+INLINE vec v_sqrt(vec a) { return (vec){sqrtf(a[0]), sqrtf(a[1]), sqrtf(a[2]), sqrtf(a[3])}; }
 INLINE vec v_fma(vec a, vec b, vec c) { return a * b + c; }
 INLINE vec v_where_less(vec a, vec b, vec x, vec y) {
     bits less = (bits)(a < b);

@@ -23,6 +23,7 @@ INLINE vec v_add(vec a, vec b) { return svadd_f32_x(ALL, a, b); }
 INLINE vec v_sub(vec a, vec b) { return svsub_f32_x(ALL, a, b); }
 INLINE vec v_mul(vec a, vec b) { return svmul_f32_x(ALL, a, b); }
 INLINE vec v_div(vec a, vec b) { return svdiv_f32_x(ALL, a, b); }
+INLINE vec v_sqrt(vec a) { return svsqrt_f32_x(ALL, a); }
 INLINE vec v_fma(vec a, vec b, vec c) { return svmla_f32_m(ALL, c, a, b); }
 INLINE vec v_max(vec a, vec b) { return svmax_f32_x(ALL, a, b); }
 INLINE vec v_min(vec a, vec b) { return svmin_f32_x(ALL, a, b); }

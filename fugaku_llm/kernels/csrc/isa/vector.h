@@ -3,7 +3,7 @@
  *   vec, LANES, MAX_LANES   a vector of floats; SVE's length is known only at run time
  *   v_set, v_load, v_store  broadcast, and unaligned access
  *   v_load_first, v_store_first   the first n < LANES floats; other lanes load as zero
- *   v_add, v_sub, v_mul, v_div, v_fma(a, b, c) = a b + c
+ *   v_add, v_sub, v_mul, v_div, v_sqrt, v_fma(a, b, c) = a b + c
  *   v_max, v_min            give NaN when their second argument is NaN
  *   v_where_less(a, b, x, y)      x where a < b, else y
  *   v_to_exponent           shifts each lane's low bits into the exponent field
