@@ -3,6 +3,7 @@
 import codecs
 import re
 from functools import cache
+from itertools import islice
 
 from fugaku_llm.corpus.readers.base import HEAD_BYTES, Damaged
 
@@ -22,7 +23,6 @@ _SUPERSETS = {
 }
 _JAPANESE = ("cp932", "euc_jis_2004")
 _JIS_ESCAPE = re.compile(rb"\x1b(\$[B@]|\(I)")
-_ASCII = bytes(range(128))
 # A detector's score means little below this, or when a rival comes this close to it.
 _NOISE_SCORE = 0.06
 _CLOSE_SCORE = 0.7
@@ -118,12 +118,11 @@ def _trial(head: bytes, codec: str) -> str:
 
 def _is_utf8(head: bytes, least: int) -> bool:
     """Also true of UTF-8 with a few bad bytes, which must fail and not pass as another encoding."""
-    text = codecs.getincrementaldecoder("utf-8")("ignore").decode(head)
-    valid = text.encode()
-    characters = len(text) - (len(valid) - len(valid.translate(None, _ASCII)))
-    if _trial(head, "utf-8"):
-        return characters >= least
-    return characters >= 3 * (len(head) - len(valid)) and characters >= least
+    decoder = codecs.getincrementaldecoder("utf-8")("ignore")
+    text = decoder.decode(head)
+    bad_bytes = len(head) - len(text.encode()) - len(decoder.getstate()[0])
+    wide_characters = len(text) - len(text.encode("ascii", "ignore"))
+    return wide_characters >= max(least, 3 * bad_bytes)
 
 
 def _wide_codec(head: bytes) -> str | None:
@@ -148,7 +147,7 @@ def _everyday_japanese() -> frozenset[str]:
 
 def _wide_characters(text: str) -> str:
     """What is neither ASCII nor half-width kana, which any high byte can pass for."""
-    return re.sub("[\0-\x7f｡-ﾟ]+", "", text)[: 2**12]
+    return "".join(found[0] for found in islice(re.finditer("[^\0-\x7f｡-ﾟ]+", text), 100))[:2000]
 
 
 def _is_everyday(wide: str) -> bool:

@@ -13,11 +13,18 @@ _END = re.compile(
     r"^[ *]*(END OF (TH(E|IS) )?(COPYRIGHTED )?PROJECT GUTENBERG|START: FULL LICENSE)", _FLAGS
 )
 _CREDIT = re.compile(
-    r"\A\W*(produced by|transcribed (from|by)|(this )?e-?(text|book) (was )?(prepared|produced))"
-    r"|project gutenberg|gutenberg\.(org|net)|distributed proofread",
+    r"\W*(produced by|transcribed (from|by)|(this )?e-?(text|book) (was )?(prepared|produced))",
     re.IGNORECASE,
 )
-_CREDIT_PARAGRAPHS = 4
+_EDITORS_NOTE = re.compile(
+    r"project\s+gutenberg|gutenberg\.(org|net)|distributed\s+proofread"
+    r"|\A\W*(original )?transcriber.?s.? note",
+    re.IGNORECASE,
+)
+# Credits open a book, and the editors' notes lie among its first and last paragraphs.
+_CREDIT_PARAGRAPHS = 3
+_FRONT_PARAGRAPHS = 200
+_BACK_PARAGRAPHS = 10
 
 
 def body_of(text: str) -> str:
@@ -26,6 +33,12 @@ def body_of(text: str) -> str:
     if end := _END.search(text):
         text = text[: end.start()]
     # Each paragraph keeps the blank lines after it.
-    *opening, rest = re.split(r"(?<=\n\n)(?=.)", text.strip("\n"), maxsplit=_CREDIT_PARAGRAPHS)
-    kept = [paragraph for paragraph in opening if not _CREDIT.search(paragraph)]
-    return "".join([*kept, rest]).strip("\n").rstrip()
+    paragraphs = re.split(r"(?<=\n\n)(?=.)", text.strip("\n"))
+    middle = range(_FRONT_PARAGRAPHS, len(paragraphs) - _BACK_PARAGRAPHS)
+    kept = [
+        paragraph
+        for index, paragraph in enumerate(paragraphs)
+        if not (index < _CREDIT_PARAGRAPHS and _CREDIT.match(paragraph))
+        and (index in middle or not _EDITORS_NOTE.search(paragraph))
+    ]
+    return "".join(kept).rstrip()
