@@ -30,7 +30,7 @@ class ProseRules(Section):
 
 
 class JapaneseRules(ProseRules):
-    min_letters: Whole = 400
+    min_letters: Whole = 100
     """Japanese letters: kana, kanji and Japanese punctuation."""
     min_japanese: Share = 0.5
     """Japanese letters among all characters but white space."""
@@ -38,7 +38,7 @@ class JapaneseRules(ProseRules):
     """Among Japanese letters."""
     max_katakana: Share = 0.5
     """Among Japanese letters."""
-    min_mean_sentence: NonNegative = 20
+    min_mean_sentence: NonNegative = 10
     """In characters."""
     max_mean_sentence: NonNegative = 90
     long_sentence: Whole = 200

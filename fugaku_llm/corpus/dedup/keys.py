@@ -19,7 +19,7 @@ _BATCH_CHARACTERS = 40_000
 _BATCH_DOCUMENTS = 512
 
 _SLOTS = 128
-_LEAST_CHANCE_AT_THRESHOLD = 0.8
+_LEAST_CHANCE_AT_THRESHOLD = 0.9
 # Unrelated texts share most short shingles once they are long enough for their alphabet: two
 # tables of digits, say, or two very long books. Long texts must share some long shingles too.
 _LONG_TEXT = 1000

@@ -34,7 +34,8 @@ for _kind, _ranges in _RANGES.items():
     for _first, _last in map(tuple, _ranges):
         _KINDS[ord(_first) : ord(_last) + 1] = _kind
 
-_SENTENCE = re.compile(r"[^。．！？!?\s][^。．！？!?\n]*[。．！？!?]*[」』）]*")
+_LEAST_PARTICLES = 0.005
+_SENTENCE = re.compile(r"\w[^。．！？!?\n]*[。．！？!?]*[」』）]*")
 
 
 def japanese_faults(text: str, rules: JapaneseRules) -> Iterator[str]:
@@ -46,9 +47,13 @@ def japanese_faults(text: str, rules: JapaneseRules) -> Iterator[str]:
         yield "little Japanese"
     if letters < rules.min_letters:
         yield "too short"
-    if counts[_HIRAGANA] < rules.min_hiragana * letters:
+    hiragana, katakana = counts[_HIRAGANA], counts[_KATAKANA]
+    # Older prose writes its grammar in katakana. It shows in the particle ヲ, which loanwords lack.
+    if katakana > hiragana and text.count("ヲ") > max(1, _LEAST_PARTICLES * letters):
+        hiragana, katakana = katakana, hiragana
+    if hiragana < rules.min_hiragana * letters:
         yield "little hiragana"
-    if counts[_KATAKANA] > rules.max_katakana * letters:
+    if katakana > rules.max_katakana * letters:
         yield "much katakana"
 
     sentences = _SENTENCE.findall(text)

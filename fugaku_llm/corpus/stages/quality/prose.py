@@ -8,13 +8,17 @@ from fugaku_llm.config.quality import ProseRules
 # The n-gram thresholds were set for web pages. Any text repeats more as it grows, so a book is
 # judged in windows of about a page, in characters (ja) or words (en).
 _WINDOW = 2000
+_LETTER = re.compile(r"[^\W_]")
 
 
 def repeats_too_much(pieces: Sequence[str], rules: ProseRules) -> bool:
     """Whether too many lines, sentences or paragraphs repeat an earlier one."""
+    # A second look leaves out the rules and asterisks that books put between their sections.
+    return _repeats(pieces, rules) and _repeats(list(filter(_LETTER.search, pieces)), rules)
+
+
+def _repeats(pieces: Sequence[str], rules: ProseRules) -> bool:
     distinct = set(pieces)
-    if len(distinct) == len(pieces):
-        return False
     characters = sum(map(len, pieces))
     return (
         len(pieces) - len(distinct) > rules.max_repeated_lines * len(pieces)
