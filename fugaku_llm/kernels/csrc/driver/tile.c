@@ -17,12 +17,25 @@
         vec broadcast = v_set(a[i * a_down]);                                                      \
         EACH_VECTOR(MULTIPLY, i)                                                                   \
     }
-#define STEP { EACH_VECTOR(LOAD_B, 0) EACH_ROW(MULTIPLY_ROW) a += a_along; b += b_stride; }
+#define STEP                                                                                       \
+    {                                                                                              \
+        if (USED(TILE_ROWS - 1, TILE_VECTORS - 1)) prefetch_ahead(b);                              \
+        EACH_VECTOR(LOAD_B, 0)                                                                     \
+        EACH_ROW(MULTIPLY_ROW)                                                                     \
+        a += a_along, b += b_stride;                                                               \
+    }
 #define ADD(i, j)                                                                                  \
     if (USED(i, j)) sum##i##j = v_add(sum##i##j, v_load(term + i * stride + j * LANES));
 #define STORE(i, j) if (USED(i, j)) v_store(c + i * c_stride + j * LANES, sum##i##j);
 
 _Static_assert(TILE_ROWS == 6 && TILE_VECTORS <= 4, "the macros above name 6 x 4 accumulators");
+
+/* A panel streams from L2, and is asked for eight rows before it is needed. */
+INLINE void prefetch_ahead(const float *b) {
+#pragma GCC unroll 4
+    for (int j = 0; j < TILE_VECTORS * USUAL_LANES; j += LINE)
+        __builtin_prefetch(b + 8 * TILE_VECTORS * USUAL_LANES + j);
+}
 
 INLINE void multiply(const tile *t, const int rows, const int vectors, const bool transposed) {
     const float *a = t->a, *b = t->b;
@@ -30,9 +43,13 @@ INLINE void multiply(const tile *t, const int rows, const int vectors, const boo
     const int64_t b_stride = t->b_stride;
     int64_t left = t->depth;
     EACH_SUM(CLEAR)
-    if (rows == TILE_ROWS && vectors == TILE_VECTORS)
-        for (; left >= 4; left -= 4) { STEP STEP STEP STEP }
-    for (; left > 0; left--) STEP
+    if (rows == TILE_ROWS && vectors == TILE_VECTORS) {
+        /* Unrolled by hand, this loop makes GCC spill accumulators. */
+#pragma GCC unroll 4
+        for (; left > 0; left--) STEP
+    } else {
+        for (; left > 0; left--) STEP
+    }
     if (t->bias) {
         const float *term = t->bias;
         const int64_t stride = 0;

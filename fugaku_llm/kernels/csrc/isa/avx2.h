@@ -6,7 +6,7 @@
 
 typedef __m256 vec;
 typedef __m256i bits;
-enum { LANES = 8, MAX_LANES = 8 };
+enum { LANES = 8, USUAL_LANES = 8, MAX_LANES = 8 };
 
 INLINE __m256i first_lanes(int64_t n) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));

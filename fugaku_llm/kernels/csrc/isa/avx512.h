@@ -6,7 +6,7 @@
 
 typedef __m512 vec;
 typedef __m512i bits;
-enum { LANES = 16, MAX_LANES = 16 };
+enum { LANES = 16, USUAL_LANES = 16, MAX_LANES = 16 };
 
 INLINE __mmask16 first_lanes(int64_t n) { return (__mmask16)((1u << n) - 1); }
 

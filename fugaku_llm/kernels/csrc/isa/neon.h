@@ -6,7 +6,7 @@
 
 typedef float32x4_t vec;
 typedef uint32x4_t bits;
-enum { LANES = 4, MAX_LANES = 4 };
+enum { LANES = 4, USUAL_LANES = 4, MAX_LANES = 4 };
 
 INLINE vec v_set(float x) { return vdupq_n_f32(x); }
 INLINE vec v_load(const float *p) { return vld1q_f32(p); }

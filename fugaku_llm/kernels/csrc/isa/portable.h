@@ -6,7 +6,7 @@
 
 typedef float vec __attribute__((vector_size(16)));
 typedef uint32_t bits __attribute__((vector_size(16)));
-enum { LANES = 4, MAX_LANES = 4, SQUARE = 4 };
+enum { LANES = 4, USUAL_LANES = 4, MAX_LANES = 4, SQUARE = 4 };
 
 INLINE vec v_set(float x) { return (vec){x, x, x, x}; }
 INLINE vec v_load_first(const float *p, int64_t n) {

@@ -10,7 +10,7 @@ typedef svfloat32_t vec;
 typedef svuint32_t bits;
 #define LANES ((int64_t)svcntw())
 #define ALL svptrue_b32()
-enum { MAX_LANES = 64 };
+enum { USUAL_LANES = 16, MAX_LANES = 64 };
 
 INLINE svbool_t first_lanes(int64_t n) { return svwhilelt_b32_s64(0, n); }
 

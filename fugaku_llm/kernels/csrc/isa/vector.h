@@ -1,6 +1,7 @@
 /* The vector layer. Each instruction set defines the same few names:
  *
- *   vec, LANES, MAX_LANES   a vector of floats; SVE's length is known only at run time
+ *   vec, LANES              a vector of floats; SVE's length is known only at run time
+ *   USUAL_LANES, MAX_LANES  constants: the length to prefetch for, and to size arrays for
  *   v_set, v_load, v_store  broadcast, and unaligned access
  *   v_load_first, v_store_first   the first n < LANES floats; other lanes load as zero
  *   v_add, v_sub, v_mul, v_div, v_sqrt, v_fma(a, b, c) = a b + c
