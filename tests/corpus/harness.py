@@ -1,4 +1,4 @@
-"""Runs the corpus jobs in this process, in the order that Snakemake would."""
+"""Builds small corpora in this process, and reads them back as a user would."""
 
 import json
 import logging
@@ -8,14 +8,10 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from fugaku_llm import Document
 from fugaku_llm.config.run import Settings
-from fugaku_llm.corpus.clean import clean_part
-from fugaku_llm.corpus.dedup.search import find_duplicates
-from fugaku_llm.corpus.heldout import hold_out
-from fugaku_llm.corpus.jobs import JobGraph
 from fugaku_llm.corpus.plan import plan_corpus
-from fugaku_llm.corpus.split import split_part
-from fugaku_llm.corpus.summary import summarize
+from fugaku_llm.corpus.serial import build_corpus
 from fugaku_llm.progress import log
 
 KANA = [chr(code) for code in range(ord("あ"), ord("ん"))]
@@ -44,26 +40,7 @@ def plan(sources, stages=(), evaluate=None, **corpus):
 
 def build(sources, stages=(), **keys):
     planned = plan(sources, stages, **keys)
-    graph = JobGraph(planned)
-
-    def make(output):
-        if output.exists():
-            return
-        for needed in graph.inputs(str(output)):
-            make(needed)
-        match output.parent.name.split("-"):
-            case "clean", digest:
-                clean_part(planned, digest, int(output.stem))
-            case "duplicates", digest:
-                find_duplicates(planned, digest, int(output.stem))
-            case "heldout", _:
-                hold_out(planned)
-
-    make(planned.heldout.artifact.manifest)
-    for one in planned.sources:
-        for part in range(one.parts):
-            split_part(planned, one.artifact.digest, part)
-    summarize(planned)
+    build_corpus(planned)
     return planned
 
 
@@ -93,3 +70,11 @@ def warnings():
         yield found
     finally:
         log.removeHandler(handler)
+
+
+def outcome(stage, text, **options):
+    """The text that a built-in stage yields, or "dropped: " and its reason."""
+    reasons = []
+    kept = stage([Document("id", text)], on_drop=lambda _, why: reasons.append(why), **options)
+    [result] = [document.text for document in kept] + [f"dropped: {why}" for why in reasons]
+    return result
