@@ -1,0 +1,1 @@
+"""The GPT, its tensor-parallel layers, and its weights in other forms."""
