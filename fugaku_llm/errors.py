@@ -1,7 +1,11 @@
 """The one kind of failure that is shown without a traceback."""
 
+import errno
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class UserError(Exception):
@@ -14,3 +18,18 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(word, known, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(known)}."
+
+
+def plain_message(error: BaseException) -> str | None:
+    """What to tell the user, or None for a bug, which keeps its traceback."""
+    if isinstance(error, UserError):
+        return str(error)
+    # Libraries in Rust and C++ pass a full disk on as text only.
+    if any(os.strerror(code) in str(error) for code in _DISK_FULL):
+        return (
+            f"The disk is full ({error}). Nothing finished is lost: make room, "
+            "then run the same command again."
+        )
+    if isinstance(error, PermissionError) and error.filename:
+        return f"No permission to use {error.filename}. Change its rights, or work elsewhere."
+    return None

@@ -34,7 +34,9 @@ def _decode(path: Path) -> str:
         return raw.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+        raise UserError(
+            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
+        ) from None
 
 
 def _key_lines(path: Path, node: yaml.Node, prefix: tuple[str, ...] = ()) -> dict[tuple, str]:

@@ -1,10 +1,9 @@
 """The `parallel` section, and which layouts a model allows."""
 
 import math
-import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from fugaku_llm.config.base import Count, KeyProblem, Positive, Section, Whole
 
@@ -43,13 +42,6 @@ class ParallelSettings(Section):
 
     def __str__(self) -> str:
         return f"tensor {self.tensor} × pipeline {self.pipeline} × data {self.data}"
-
-    @field_validator("shape")
-    @classmethod
-    def _shape_has_axes(cls, shape: str | None) -> str | None:
-        if shape is not None and not re.fullmatch(r"[1-9][0-9]*(x[1-9][0-9]*){0,2}", shape):
-            raise ValueError(f"expected one to three lengths such as 48x6x48, got {shape!r}")
-        return shape
 
     @model_validator(mode="after")
     def _degrees_agree(self) -> Self:

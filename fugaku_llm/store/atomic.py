@@ -12,6 +12,10 @@ from typing import Any
 from fugaku_llm.errors import UserError
 
 
+class DamagedFile(UserError):
+    """Unreadable, as opposed to written by a newer version."""
+
+
 def sync(path: Path) -> None:
     """Flush a file, or a folder's entries. On Fugaku other nodes see a write only after this."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -60,7 +64,7 @@ def read_json(path: Path, *, version: int = 1) -> dict[str, Any]:
         content = json.loads(path.read_text(encoding="utf-8"))
         found = int(content.pop("format_version"))
     except (ValueError, KeyError, AttributeError, TypeError):
-        raise UserError(f"{path} is damaged. Delete it, and the next run writes it anew.") from None
+        raise DamagedFile(f"{path} is damaged. Delete it, and run again to remake it.") from None
     if found > version:
         raise UserError(
             f"{path} has format version {found}, and this fugaku-llm reads up to {version}. "

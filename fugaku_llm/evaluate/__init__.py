@@ -1,0 +1,1 @@
+"""Scoring and sampling an exported model, through Transformers."""

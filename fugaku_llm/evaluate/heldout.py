@@ -1,0 +1,70 @@
+"""Loss and bits per byte on held-out documents, beside a unigram model of the training tokens."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+
+from fugaku_llm.evaluate.windows import disjoint_starts
+from fugaku_llm.progress import Progress, log
+from fugaku_llm.shards.mixture import Mixture
+from fugaku_llm.tokenizer import Tokenizer
+
+COLUMNS = ["task", "metric", "value", "stderr", "baseline"]
+
+
+def unigram_nats(counts: np.ndarray) -> np.ndarray:
+    """Each token's cost under add-one smoothing, which keeps unseen tokens finite."""
+    return np.log(counts.sum() + len(counts)) - np.log(counts + 1.0)
+
+
+def ratio_with_error(totals: np.ndarray, sizes: np.ndarray) -> tuple[float, float]:
+    """sum(totals) / sum(sizes), and its standard error with windows as the independent units."""
+    if sizes.sum() <= 0:
+        return math.nan, math.nan
+    ratio, count = totals.sum() / sizes.sum(), len(totals)
+    if count < 2:
+        return ratio, math.nan
+    spread = ((totals - ratio * sizes) ** 2).sum() * count / (count - 1)
+    return ratio, math.sqrt(spread) / sizes.sum()
+
+
+@torch.inference_mode()
+def _nats(model: Any, window: np.ndarray) -> float:
+    tokens = torch.from_numpy(window)
+    logits = model(tokens[None, :-1], use_cache=False).logits[0]
+    return float(F.cross_entropy(logits, tokens[1:], reduction="sum"))
+
+
+def score_heldout(
+    model: Any, tokenizer: Tokenizer, mixture: Mixture, most_tokens: int
+) -> pd.DataFrame:
+    context = model.config.max_position_embeddings
+    piece_bytes, prefix_bytes = tokenizer.piece_bytes(), tokenizer.prefix_bytes
+    rows = []
+    for name in mixture.source_names:
+        stream = mixture.heldout(name)
+        if stream is None or len(stream) < 2:
+            log.warning("Source '%s' has no held-out text, so it gets no score.", name)
+            continue
+        unigram = unigram_nats(mixture.token_counts(name))
+        starts = disjoint_starts(len(stream), context, most_tokens)
+        windows = []
+        with Progress(f"score {name}", len(starts), "window") as progress:
+            for start in starts:
+                window = stream.read(start, context + 1)
+                targets = window[1:]
+                documents_begun = (window[:-1] == tokenizer.eos_id).sum()
+                size = piece_bytes[targets].sum() - prefix_bytes * documents_begun
+                windows.append((_nats(model, window), unigram[targets].sum(), len(targets), size))
+                progress.advance()
+        nats, baseline, tokens, sizes = np.array(windows).T
+        for metric, units in (("loss", tokens), ("bits_per_byte", sizes * math.log(2))):
+            value, stderr = ratio_with_error(nats, units)
+            rows.append(
+                [f"heldout/{name}", metric, value, stderr, ratio_with_error(baseline, units)[0]]
+            )
+    return pd.DataFrame(rows, columns=COLUMNS)

@@ -1,0 +1,66 @@
+"""Loading an exported model, and continuing a prompt with it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+from transformers.utils import logging as transformers_logging
+
+from fugaku_llm.tokenizer import Tokenizer
+
+_TOP_K = 40
+
+
+def load_model(folder: Path) -> Any:
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+    return AutoModelForCausalLM.from_pretrained(folder, local_files_only=True).eval()
+
+
+@torch.inference_mode()
+def _continue_ids(
+    model: Any, ids: list[int], eos_id: int, vocab_size: int, temperature: float, seed: int
+) -> Iterator[int]:
+    context = model.config.max_position_embeddings
+    generator = torch.Generator().manual_seed(seed)
+    ids = list(ids)
+    unread, cache = ids[-context:], None
+    while True:
+        output = model(torch.tensor([unread]), past_key_values=cache, logits_to_keep=1)
+        # A model from elsewhere may have rows that only pad its vocabulary.
+        logits, tokens = output.logits[0, -1, :vocab_size].topk(_TOP_K if temperature else 1)
+        chances = (logits / (temperature or 1)).softmax(0)
+        token = int(tokens[torch.multinomial(chances, 1, generator=generator)])
+        if token == eos_id:
+            return
+        yield token
+        ids.append(token)
+        unread, cache = [token], output.past_key_values
+        if cache.get_seq_length() == context:
+            # Positions are absolute, so a full cache cannot slide: start again from the last half.
+            unread, cache = ids[-max(1, context // 2) :], None
+
+
+def continue_text(
+    model: Any,
+    tokenizer: Tokenizer,
+    prompt: str,
+    *,
+    max_tokens: int,
+    temperature: float,
+    seed: int,
+) -> Iterator[str]:
+    """The continuation, a few characters at a time. Temperature 0 takes the likeliest token."""
+    # In training, every document follows an end token.
+    ids = [tokenizer.eos_id, *tokenizer.encode(prompt)]
+    shown = len(tokenizer.decode(ids))
+    tokens = _continue_ids(model, ids, tokenizer.eos_id, tokenizer.vocab_size, temperature, seed)
+    for _, token in zip(range(max_tokens), tokens, strict=False):
+        ids.append(token)
+        # A character spelt in bytes decodes as U+FFFD until its last byte has come.
+        text = tokenizer.decode(ids).rstrip("\ufffd")
+        if len(text) > shown:
+            yield text[shown:]
+            shown = len(text)

@@ -1,0 +1,39 @@
+"""The evaluation job: `scores.csv` and `samples.json`."""
+
+import torch
+
+from fugaku_llm.config.evaluate import EvaluateSettings
+from fugaku_llm.evaluate.heldout import score_heldout
+from fugaku_llm.evaluate.pretrained import continue_text, load_model
+from fugaku_llm.progress import log
+from fugaku_llm.shards.mixture import Mixture
+from fugaku_llm.store import Artifact, atomic_path, write_json
+from fugaku_llm.tokenizer import load_tokenizer
+
+_SAMPLE_TOKENS = 80
+
+
+def score_model(
+    settings: EvaluateSettings, export: Artifact, mixture: Mixture, target: Artifact, threads: int
+) -> None:
+    torch.set_num_threads(threads)
+    if settings.tasks:
+        log.warning("evaluate.tasks are only kept out of the corpus. They are not scored.")
+    model, tokenizer = load_model(export.path), load_tokenizer(export.path)
+    scores = score_heldout(model, tokenizer, mixture, settings.heldout_tokens)
+    with atomic_path(target.path / "scores.csv") as draft:
+        scores.to_csv(draft, index=False)
+    samples = []
+    for seed, prompt in enumerate(settings.prompts):
+        pieces = continue_text(
+            model, tokenizer, prompt, max_tokens=_SAMPLE_TOKENS, temperature=0.8, seed=seed
+        )
+        samples.append({"prompt": prompt, "continuation": "".join(pieces)})
+    write_json(target.path / "samples.json", {"samples": samples})
+    losses = scores[scores.metric == "loss"]
+    target.finish(
+        heldout={
+            row.task.removeprefix("heldout/"): {"value": row.value, "baseline": row.baseline}
+            for row in losses.itertuples()
+        }
+    )

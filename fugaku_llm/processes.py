@@ -1,0 +1,33 @@
+"""Keeping child processes from outliving their parent."""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+import time
+
+_PR_SET_PDEATHSIG = 1
+_LIBC = ctypes.CDLL(None)
+
+
+def signal_on_parent_death() -> None:
+    """Have Linux send SIGTERM when our parent dies. Safe between fork and exec."""
+    if sys.platform == "linux":
+        _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def end_with(pid: int) -> None:
+    """Get SIGTERM once process `pid` is gone, be it our parent or further up."""
+
+    def watch() -> None:
+        try:
+            while True:
+                os.kill(pid, 0)
+                time.sleep(0.2)
+        except ProcessLookupError:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    signal_on_parent_death()
+    if sys.platform != "linux" or os.getppid() != pid:
+        threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,1 @@
+"""Distributed pretraining on DeepSpeed. Planning and launching load no torch."""

@@ -1,0 +1,1 @@
+"""Atomic, checksummed checkpoints that any layout can read."""

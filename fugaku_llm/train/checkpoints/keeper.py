@@ -1,0 +1,143 @@
+"""Saving, resuming and retention. Every method is a collective."""
+
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch.distributed as dist
+from safetensors.torch import save_file
+
+from fugaku_llm.errors import UserError
+from fugaku_llm.progress import log
+from fugaku_llm.store import sha256_of_file
+from fugaku_llm.store.atomic import remove, sync
+from fugaku_llm.train.agree import from_every_rank, from_rank_zero
+from fugaku_llm.train.checkpoints.format import (
+    METRICS,
+    CheckpointReader,
+    DamagedCheckpoint,
+    Index,
+    StoredFile,
+    StoredTile,
+    rank_file,
+)
+from fugaku_llm.train.folder import RunFolder
+from fugaku_llm.train.state import KINDS
+from fugaku_llm.train.trainer import Trainer
+
+
+def verify_together(folder: Path) -> Index:
+    """Each rank checks its share of the files, and all reach the same verdict."""
+
+    def read() -> Index | DamagedCheckpoint:
+        try:
+            return Index.read(folder)
+        except DamagedCheckpoint as error:
+            return error
+
+    index = from_rank_zero(read)
+    if isinstance(index, DamagedCheckpoint):
+        raise index
+    findings = from_every_rank(index.damage(folder, dist.get_rank(), dist.get_world_size()))
+    if damage := next(filter(None, findings), None):
+        raise DamagedCheckpoint(damage)
+    return index
+
+
+@dataclass(frozen=True)
+class Keeper:
+    trainer: Trainer
+    folder: RunFolder
+    run: str
+    layout: str
+    keep: int
+
+    def _own_tiles(self) -> list[StoredTile]:
+        return [StoredTile.of(t.region, t.replica) for t in self.trainer.state.tiles("weight")]
+
+    def save(self) -> None:
+        final = self.folder.checkpoint(self.trainer.steps_done)
+        # A new name each time: on Fugaku a recreated path can look stale from other nodes.
+        draft = from_rank_zero(lambda: final.with_name(f".draft-{time.time_ns()}"))
+        name = rank_file(dist.get_rank())
+        tensors = {
+            StoredTile.of(tile.region, tile.replica).key(kind): tile.values
+            for kind in KINDS
+            for tile in self.trainer.state.tiles(kind)
+        }
+        path = draft / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save_file(tensors, path)
+        sync(path)
+        sync(path.parent)
+        stored = StoredFile(sha256=sha256_of_file(path), tiles=self._own_tiles())
+        files = dict(from_every_rank((name, stored)))
+        from_rank_zero(lambda: self._commit(draft, final, files))
+
+    def _commit(self, draft: Path, final: Path, files: dict[str, StoredFile]) -> None:
+        shutil.copyfile(self.folder.metrics, draft / METRICS)
+        sync(draft / METRICS)
+        Index(
+            run=self.run,
+            step=self.trainer.steps_done,
+            skipped=self.trainer.skipped,
+            skipped_in_a_row=self.trainer.skipped_in_a_row,
+            optimizer=self.trainer.state.counters(),
+            layout=self.layout,
+            files=files | {METRICS: StoredFile(sha256=sha256_of_file(draft / METRICS))},
+        ).write(draft)
+        draft.rename(final)
+        sync(final.parent)
+        for step in self.folder.checkpoints()[: -self.keep]:
+            # Renamed first, so that a kill leaves no half-deleted checkpoint under its own name.
+            self.folder.checkpoint(step).rename(final.with_name(f".draft-old-{step}"))
+        self.folder.remove_drafts()
+
+    def resume(self) -> Path | None:
+        """Load the newest good checkpoint, and return its folder. None if there never was one."""
+        damaged: list[Path] = []
+        for step in reversed(from_rank_zero(self.folder.checkpoints)):
+            folder = self.folder.checkpoint(step)
+            try:
+                index = verify_together(folder)
+            except DamagedCheckpoint as error:
+                log.warning("The checkpoint of step %d is damaged: %s.", step, error)
+                damaged.append(folder)
+                continue
+            self._load(folder, index)
+            if damaged:
+                log.warning("Going back to step %d, the last good checkpoint.", step)
+                from_rank_zero(lambda: _set_aside(damaged))
+            return folder
+        if damaged:
+            raise UserError(
+                f"Every checkpoint in {damaged[0].parent} is damaged. Restore one from a backup, "
+                "or delete that folder to train again from step 0."
+            )
+        return None
+
+    def _load(self, folder: Path, index: Index) -> None:
+        if index.run != self.run:
+            raise UserError(
+                f"{folder} belongs to another run (train-{index.run}). Move it away. To start "
+                "from another run's weights, set model.init_from."
+            )
+        # Replicas can differ in their last bits, so an exact resume gives each rank its own back.
+        own = rank_file(dist.get_rank())
+        same = index.layout == self.layout and index.files[own].tiles == self._own_tiles()
+        for kind in KINDS:
+            self.trainer.load(CheckpointReader(folder, index, kind, own if same else None), kind)
+        self.trainer.state.restore_counters(index.optimizer)
+        self.trainer.steps_done = index.step
+        self.trainer.skipped, self.trainer.skipped_in_a_row = index.skipped, index.skipped_in_a_row
+        moved = "" if index.layout == self.layout else f", saved at {index.layout}"
+        log.info("Resuming from step %d%s.", index.step, moved)
+
+
+def _set_aside(folders: list[Path]) -> None:
+    for folder in folders:
+        aside = folder.with_name(f"damaged-{folder.name}")
+        remove(aside)
+        folder.rename(aside)
+        log.warning("The damaged checkpoint is now %s. Delete it when you like.", aside)

@@ -1,0 +1,181 @@
+"""DeepSpeed's pipeline engine and its plain engine, behind one interface."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import accumulate, repeat
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.model.layers import (
+    GPT,
+    Block,
+    Blueprint,
+    FinalNorm,
+    MicroBatch,
+    Positions,
+    TokenTable,
+    share_of,
+)
+from fugaku_llm.model.tensor_parallel import TensorGroup
+from fugaku_llm.train.workarounds import deepspeed, quietly
+
+_pipe = deepspeed.runtime.pipe
+_LARGEST_BUCKET = 2**24
+
+
+def micro_batch_size(train: TrainSettings, parallel: ParallelSettings) -> int:
+    per_copy = train.global_batch // parallel.data
+    # A pipeline with fewer micro-batches than stages never fills.
+    most = max(1, min(4, per_copy // parallel.pipeline))
+    return train.micro_batch or max(n for n in range(1, most + 1) if per_copy % n == 0)
+
+
+def _config(blueprint: Blueprint, train: TrainSettings, parallel: ParallelSettings) -> dict:
+    share = blueprint.architecture.parameters // (parallel.tensor * parallel.pipeline)
+    # ZeRO 2 and 3 save memory only if a bucket is a fraction of the gradients.
+    bucket = min(_LARGEST_BUCKET, share if parallel.zero == 1 else share // 8 + 1)
+    return {
+        "train_batch_size": train.global_batch,
+        "train_micro_batch_size_per_gpu": micro_batch_size(train, parallel),
+        "gradient_clipping": train.clip,
+        "bf16": {"enabled": train.precision == "bf16", "check_grad_overflow": True},
+        "fp16": {"enabled": train.precision == "fp16", "initial_scale_power": 16, "hysteresis": 1},
+        "communication_data_type": "fp32",
+        "zero_allow_untested_optimizer": True,
+        "zero_optimization": {
+            "stage": parallel.zero,
+            "reduce_bucket_size": bucket,
+            "overlap_comm": False,
+            # DeepSpeed's defaults keep a billion gathered weights, which is no partitioning at all.
+            "stage3_max_live_parameters": 0,
+            "stage3_max_reuse_distance": 0,
+            "stage3_prefetch_bucket_size": 0,
+            "stage3_param_persistence_threshold": 0,
+        },
+        "pipeline": {"pipe_partitioned": False, "grad_partitioned": False},
+    }
+
+
+def _tensor_group(topology: Any) -> TensorGroup:
+    mine = TensorGroup()
+    for ranks in topology.get_axis_comm_lists("model") if topology.get_dim("model") > 1 else ():
+        group = dist.new_group(ranks)
+        if dist.get_rank() in ranks:
+            mine = TensorGroup(
+                ranks.index(dist.get_rank()), len(ranks), group, deepspeed.comm.all_reduce
+            )
+    return mine
+
+
+class _StagedGPT(deepspeed.PipelineModule):
+    """Builds only this stage's layers, with the stages balanced by cost."""
+
+    def __init__(self, blueprint: Blueprint, parallel: ParallelSettings, topology: Any) -> None:
+        recomputing = parallel.recomputing_stages
+        blocks = blueprint.architecture.blocks_per_stage(parallel.pipeline, recomputing)
+        stages = [stage for stage, count in enumerate(blocks) for _ in range(count)]
+        spec, tied = _pipe.module.LayerSpec, _pipe.module.TiedLayerSpec
+        first = [tied("tokens", TokenTable, blueprint), spec(Positions, blueprint)]
+        middle = [spec(Block, blueprint, i, stage in recomputing) for i, stage in enumerate(stages)]
+        last = [
+            spec(FinalNorm, blueprint),
+            tied("tokens", TokenTable, blueprint, forward_fn=lambda f, x: f(x, as_head=True)),
+        ]
+        blocks[0] += len(first)
+        blocks[-1] += len(last)
+        self.parts = [0, *accumulate(blocks)]
+        super().__init__([*first, *middle, *last], topology=topology)
+
+    def _partition_layers(self, method: str) -> None:
+        self._set_bounds(self.parts[self.stage_id], self.parts[self.stage_id + 1])
+
+    def get_tied_weights_and_groups(self) -> list:
+        """Called as a step's last backward pass ends. Waiting here shows the drain as idle time."""
+        if self.num_stages > 1:
+            deepspeed.comm.barrier(self.mpu().get_pipe_parallel_group())
+        return super().get_tied_weights_and_groups()
+
+
+def parameter_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
+    matrices, vectors = [], []
+    for parameter in model.parameters():
+        spared = share_of(parameter).region.name.endswith(("_bias", "norm_weight"))
+        (vectors if spared else matrices).append(parameter)
+    return [
+        {"params": matrices, "weight_decay": weight_decay},
+        {"params": vectors, "weight_decay": 0.0},
+    ]
+
+
+class Engine:
+    """ZeRO 1 runs on the pipeline engine, even with one stage; ZeRO 2 and 3 need the plain one."""
+
+    def __init__(
+        self, blueprint: Blueprint, train: TrainSettings, parallel: ParallelSettings
+    ) -> None:
+        config = _config(blueprint, train, parallel)
+        topology = _pipe.topology.PipeModelDataParallelTopology(
+            num_pp=parallel.pipeline, num_mp=parallel.tensor, num_dp=parallel.data
+        )
+        blueprint = replace(blueprint, ranks=_tensor_group(topology))
+        self._staged = parallel.zero == 1
+        with quietly():
+            if self._staged:
+                model = _StagedGPT(blueprint, parallel, topology)
+                self.grid = model.mpu()
+            else:
+                self.grid = _pipe.topology.PipelineParallelGrid(topology)
+                with self._partitioning(config) if parallel.zero == 3 else nullcontext():
+                    model = GPT(blueprint, recompute=bool(parallel.recomputing_stages))
+            groups = parameter_groups(model, train.weight_decay)
+            self.deepspeed, self.optimizer, _, _ = deepspeed.initialize(
+                model=model,
+                optimizer=blueprint.kernels.optimizer(groups, train.lr, train.betas, train.eps),
+                config=config,
+                mpu=None if self._staged else self.grid,
+            )
+        self.micro_batch = micro_batch_size(train, parallel)
+        self.micro_batches = train.global_batch // (parallel.data * self.micro_batch)
+
+    def _partitioning(self, config: dict) -> Any:
+        """Divides each layer as soon as it is built, so the whole model never exists."""
+        copies = self.grid.get_data_parallel_group()
+        return deepspeed.zero.Init(
+            data_parallel_group=copies, config_dict_or_path=config, mpu=self.grid
+        )
+
+    def _feed(self, batches: Iterator[MicroBatch]) -> Iterator[tuple]:
+        """The targets travel down the pipeline, so only its first stage reads data."""
+        return zip(batches if self.grid.is_first_stage else repeat(None), repeat(None))
+
+    def _mean(self, losses: list[torch.Tensor]) -> float:
+        total = torch.stack(losses).mean()
+        deepspeed.comm.all_reduce(total, group=self.grid.get_data_parallel_group())
+        return float(total) / self.grid.data_parallel_size
+
+    def train(self, batches: Iterator[MicroBatch]) -> float:
+        """One optimizer step over this copy's micro-batches. Returns the global mean loss."""
+        if self._staged:
+            return float(self.deepspeed.train_batch(self._feed(batches)))
+        self.deepspeed.train()
+        losses = []
+        for batch in batches:
+            loss = self.deepspeed(batch)
+            losses.append(loss.detach())
+            self.deepspeed.backward(loss)
+            self.deepspeed.step()
+        return self._mean(losses)
+
+    def evaluate(self, batches: Iterator[MicroBatch]) -> float:
+        """The mean loss of one global batch, without dropout."""
+        if self._staged:
+            return float(self.deepspeed.eval_batch(self._feed(batches)))
+        self.deepspeed.eval()
+        with torch.no_grad():
+            return self._mean([self.deepspeed(batch) for batch in batches])

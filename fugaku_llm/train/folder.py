@@ -1,0 +1,67 @@
+"""The files of one training run."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.config.base import Record
+from fugaku_llm.store import read_json, write_json
+from fugaku_llm.store.atomic import remove
+
+
+class RunFacts(Record):
+    """What someone needs to use a run's checkpoints without its config."""
+
+    digest: str
+    architecture: Architecture
+    steps: int
+    tokenizer_checksum: str
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def log(self) -> Path:
+        """Every attempt appends to it."""
+        return self.path / "train.log"
+
+    @property
+    def tokenizer(self) -> Path:
+        return self.path / "tokenizer"
+
+    @property
+    def lock(self) -> Path:
+        """Rank 0 holds it, so two launches never write the same run."""
+        return self.path / ".lock"
+
+    @property
+    def started(self) -> bool:
+        return (self.path / "run.json").exists()
+
+    def facts(self) -> RunFacts:
+        return RunFacts.model_validate(read_json(self.path / "run.json"))
+
+    def write_facts(self, facts: RunFacts) -> None:
+        write_json(self.path / "run.json", facts.model_dump(mode="json"))
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step:08d}"
+
+    def checkpoints(self) -> list[int]:
+        """The steps that have a checkpoint, oldest first."""
+        names = (path.name for path in self.path.glob("checkpoints/step-*"))
+        return sorted(int(name[5:]) for name in names if re.fullmatch(r"step-\d{8,}", name))
+
+    def remove_drafts(self) -> None:
+        """Free the room that an interrupted save or deletion still takes."""
+        for draft in self.path.glob("checkpoints/.draft-*"):
+            remove(draft)

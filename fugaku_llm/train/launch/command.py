@@ -1,0 +1,52 @@
+"""From `parallel.launcher` to a command line."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Literal
+
+from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.errors import UserError
+from fugaku_llm.tofu.topology import Topology
+from fugaku_llm.tofu.torus import parse_shape
+
+_TORCHRUN = f"{shlex.quote(sys.executable)} -m torch.distributed.run"
+_SHORTHANDS = {
+    "mpiexec": "mpiexec -n {ranks}",
+    "srun": "srun --ntasks={ranks} --cpus-per-task={threads} --kill-on-bad-exit",
+    "torchrun": _TORCHRUN + " --standalone --nproc-per-node={ranks} --no-python",
+}
+
+
+def launcher_words(parallel: ParallelSettings, threads: int) -> list[str]:
+    """What stands before each rank's own command. No shell reads it."""
+    try:
+        words = shlex.split(_SHORTHANDS.get(parallel.launcher, parallel.launcher))
+    except ValueError as error:
+        raise UserError(f"parallel.launcher: {error}. Close the quotation.") from None
+    return [
+        word.replace("{ranks}", str(parallel.ranks)).replace("{threads}", str(threads))
+        for word in words
+    ]
+
+
+def transport_of(parallel: ParallelSettings) -> Literal["gloo", "mpi"]:
+    if parallel.transport != "auto":
+        return parallel.transport
+    programs = (Path(word).name for word in launcher_words(parallel, 1))
+    return "mpi" if any(name.startswith(("mpiexec", "mpirun")) for name in programs) else "gloo"
+
+
+def check_launch(parallel: ParallelSettings) -> None:
+    """What can be known on a login node, where the launcher itself may be absent."""
+    if parallel.launcher != "local" and len(launcher_words(parallel, 1)) < 2:
+        raise UserError(
+            f"parallel.launcher: expected local, {', '.join(_SHORTHANDS)}, or a whole command "
+            f"such as 'mpirun -np {{ranks}}', got '{parallel.launcher}'."
+        )
+    if parallel.launcher in ("local", "torchrun") and parallel.transport == "mpi":
+        raise UserError(
+            "parallel.transport: MPI needs its launcher. Set parallel.launcher: mpiexec."
+        )
+    if parallel.shape is not None:
+        Topology.declared(parse_shape(parallel.shape), parallel.ranks)

@@ -1,0 +1,155 @@
+"""The life of one rank. `python -m fugaku_llm.train.launch.rank FOLDER` is what launchers start."""
+
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+import torch.distributed as dist
+
+from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.errors import UserError, plain_message
+from fugaku_llm.store import write_json
+from fugaku_llm.tofu import backend
+from fugaku_llm.tofu.transports import PeerError
+from fugaku_llm.train.launch.command import transport_of
+from fugaku_llm.train.launch.cores import bind_to_cores
+from fugaku_llm.train.launch.exchange import Exchange, Failure, Order, Rank
+from fugaku_llm.train.launch.supervisor import STOP_SIGNALS, grace_seconds
+
+# torchrun, Open MPI, MPICH, Fujitsu's MPI, Slurm. The last is also set around the others.
+_RANK = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
+_SIZE = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", None, "SLURM_STEP_NUM_TASKS")
+_LOCAL_RANK = (
+    "LOCAL_RANK",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "PLE_RANK_ON_NODE",
+    "SLURM_LOCALID",
+)
+
+
+def rank_from_environment(parallel: ParallelSettings) -> tuple[int, int]:
+    """This process's rank in the job and on its host."""
+    for rank, size, local in zip(_RANK, _SIZE, _LOCAL_RANK, strict=True):
+        if rank not in os.environ:
+            continue
+        started = int(os.environ.get(size or "", parallel.ranks))
+        if started != parallel.ranks:
+            raise UserError(
+                f"parallel.launcher started {started} ranks, but {parallel} needs "
+                f"{parallel.ranks}. Write {{ranks}} for the count in its command."
+            )
+        return int(os.environ[rank]), int(os.environ.get(local, 0))
+    raise UserError(f"parallel.launcher set none of {', '.join(_RANK)}, so ranks have no number.")
+
+
+def _join(order: Order, exchange: Exchange, number: int, local_number: int) -> str:
+    """Start torch.distributed. Returns a description of its collectives."""
+    parallel, device = order.parallel, torch.device(order.train.device)
+    os.environ.update(
+        RANK=str(number),
+        LOCAL_RANK=str(local_number),
+        WORLD_SIZE=str(parallel.ranks),
+        DS_ACCELERATOR=device.type,
+    )
+    timeout = timedelta(minutes=parallel.timeout_minutes)
+    transport = transport_of(parallel)
+    store = None
+    if transport == "gloo" or device.type == "cuda":
+        store = dist.FileStore(str(exchange.rendezvous), parallel.ranks)
+        store.set_timeout(timeout)
+    if device.type == "cuda":
+        if local_number >= torch.cuda.device_count():
+            raise UserError(
+                f"train.device: rank {number} needs GPU {local_number} of its host, and PyTorch "
+                f"{torch.__version__} sees {torch.cuda.device_count()}. Set train.device: cpu, "
+                "use fewer ranks, or install PyTorch's CUDA build."
+            )
+        torch.cuda.set_device(local_number)
+        dist.init_process_group(
+            "nccl", store=store, rank=number, world_size=parallel.ranks, timeout=timeout
+        )
+        description = "NCCL's own collectives (train.device: cuda)"
+    else:
+        description = backend.start(
+            rank=number,
+            world_size=parallel.ranks,
+            collectives=parallel.collectives,
+            transport=transport,
+            store=store,
+            timeout_seconds=timeout.total_seconds(),
+            shape=parallel.shape,
+        )
+    bind_to_cores(order.train.threads, device)
+    return description
+
+
+def _lost_contact(error: BaseException) -> bool:
+    # Gloo's own collectives raise a bare RuntimeError, with its source file in the message.
+    return isinstance(error, PeerError | dist.DistError) or "gloo/transport" in str(error)
+
+
+def _fail(error: BaseException, exchange: Exchange, number: int, linger: float) -> NoReturn:
+    plain, waiting = plain_message(error), _lost_contact(error)
+    message = plain or "".join(traceback.format_exception(error, limit=0 if waiting else None))
+    try:
+        exchange.report(Failure(number, socket.gethostname(), message, bool(plain), waiting))
+    except OSError:
+        print(f"rank {number}: {message}", file=sys.stderr)
+    sys.stderr.flush()
+    # A launcher kills every rank when one exits. Give the others time to report first.
+    time.sleep(linger if waiting else 0)
+    # Unwinding could wait for ever on a collective.
+    os._exit(1)
+
+
+def _run(exchange: Exchange, local_number: int | None) -> None:
+    stop = threading.Event()
+    for stop_signal in STOP_SIGNALS:
+        signal.signal(stop_signal, lambda *_: stop.set())
+    number, linger = local_number or 0, 0.0
+    try:
+        order = exchange.order()
+        if local_number is None:
+            number, local_number = rank_from_environment(order.parallel)
+            linger = grace_seconds(order.parallel)
+        collectives = _join(order, exchange, number, local_number)
+
+        def stop_requested() -> bool:
+            return stop.is_set() or (number == 0 and exchange.stop_file.exists())
+
+        result = order.task(Rank(number, collectives, stop_requested))
+        dist.barrier()
+        if number == 0:
+            write_json(exchange.result_file, {"result": result})
+        backend.stop()
+    except BaseException as error:
+        _fail(error, exchange, number, linger)
+
+
+def run_local_rank(exchange: Exchange, number: int) -> None:
+    def exit_with_supervisor() -> None:
+        if supervisor := multiprocessing.parent_process():
+            supervisor.join()
+            os._exit(1)
+
+    threading.Thread(target=exit_with_supervisor, daemon=True).start()
+    # The host's name may not resolve, as on a laptop or in a container.
+    with suppress(StopIteration):
+        loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
+        os.environ["GLOO_SOCKET_IFNAME"] = loopback
+    _run(exchange, number)
+
+
+if __name__ == "__main__":
+    _run(Exchange(Path(sys.argv[1])), None)

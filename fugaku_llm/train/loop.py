@@ -1,0 +1,200 @@
+"""The training loop, as every rank runs it."""
+
+import logging
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from fugaku_llm.config.run import Settings
+from fugaku_llm.errors import UserError
+from fugaku_llm.evaluate.windows import spread_window
+from fugaku_llm.kernels import measure_peak
+from fugaku_llm.model.huggingface import HuggingFaceWeights
+from fugaku_llm.model.weights import RandomWeights, WeightSource
+from fugaku_llm.progress import Progress, log, start_logging
+from fugaku_llm.store.locks import FileLock
+from fugaku_llm.train.checkpoints.format import METRICS, CheckpointReader
+from fugaku_llm.train.checkpoints.keeper import Keeper, verify_together
+from fugaku_llm.train.launch.exchange import Rank
+from fugaku_llm.train.machine import peak_memory_bytes, precision_warning
+from fugaku_llm.train.metrics import MetricsWriter, read_metrics
+from fugaku_llm.train.plan import TrainPlan
+from fugaku_llm.train.timekeeper import Timekeeper
+from fugaku_llm.train.trainer import DTYPES, Step, Trainer
+
+
+class Loop:
+    def __init__(
+        self, rank: Rank, settings: Settings, plan: TrainPlan, deadline: float | None
+    ) -> None:
+        self._rank, self._settings, self._plan = rank, settings, plan
+        self._train, self._leads = settings.train, rank.number == 0
+        start_logging(
+            plan.folder.log if self._leads else None,
+            level=logging.INFO if self._leads else logging.ERROR,
+        )
+        if self._leads:
+            self._claim_folder()
+        self._architecture, self._mixture = plan.open(settings)
+        self._trainer = Trainer(
+            self._architecture, settings.train, settings.parallel, settings.model.dropout
+        )
+        self._keeper = Keeper(
+            self._trainer,
+            plan.folder,
+            run=plan.artifact.digest,
+            layout=f"{settings.parallel}, ZeRO {settings.parallel.zero}",
+            keep=settings.train.keep_checkpoints,
+        )
+        self._clock = Timekeeper(settings.train.save_every_minutes, deadline)
+        self._peak = None
+        if self._leads:
+            self._describe()
+        resumed = self._keeper.resume()
+        if resumed is None:
+            self._trainer.load(self._first_weights())
+        self._saved_step = self._trainer.steps_done
+        self._metrics = self._open_metrics(resumed) if self._leads else None
+
+    def _claim_folder(self) -> None:
+        lock = FileLock(self._plan.folder.lock)
+        if lock.acquire() is False:
+            log.info("Waiting for an earlier launch of this run to end.")
+            lock.acquire(wait=True)
+        self._plan.folder.remove_drafts()
+
+    def _describe(self) -> None:
+        train, parallel = self._train, self._settings.parallel
+        log.info(
+            "Training %s parameters in %s for %s steps of %s tokens, on %s, ZeRO %d.",
+            f"{self._architecture.parameters:,}",
+            train.precision,
+            f"{self._trainer.schedule.steps:,}",
+            f"{train.global_batch * self._architecture.context:,}",
+            parallel,
+            parallel.zero,
+        )
+        log.info(
+            "Kernels: %s. Threads a rank: %d.", self._trainer.kernels.description, train.threads
+        )
+        log.info("Collectives: %s.", self._rank.collectives)
+        if train.device == "cpu":
+            self._peak = measure_peak(train.threads) * parallel.ranks
+            if warning := precision_warning(train.precision, DTYPES[train.precision]):
+                log.warning("%s", warning)
+
+    def _first_weights(self) -> WeightSource:
+        model, start = self._settings.model, self._plan.start
+        if start is None:
+            return RandomWeights(self._architecture, self._train.seed, model.init_std)
+        log.info("Starting from the weights of %s.", model.init_from)
+        if start.kind == "run":
+            return CheckpointReader(start.checkpoint, verify_together(start.checkpoint))
+        return HuggingFaceWeights(start.artifact.path, self._architecture)
+
+    def _open_metrics(self, resumed: Path | None) -> MetricsWriter:
+        folder = self._plan.folder
+        if resumed is None and folder.metrics.exists() and folder.metrics.stat().st_size:
+            log.warning("An earlier attempt left no checkpoint, so training restarts from step 0.")
+        return MetricsWriter(folder, read_metrics(resumed / METRICS) if resumed else [])
+
+    def run(self) -> int:
+        """Train until the last step or a reason to stop. Returns the steps done and saved."""
+        trainer, steps = self._trainer, self._trainer.schedule.steps
+        with Progress("train", steps, "step", done=trainer.steps_done) as progress:
+            stop = False
+            self._clock.start()
+            while trainer.steps_done < steps and not stop:
+                step = trainer.step(self._mixture.sample)
+                row, stop, overdue = self._share(step)
+                if self._due(self._train.eval_every):
+                    row |= self._heldout_losses()
+                if self._metrics:
+                    self._metrics.write(row)
+                progress.advance(note=f"loss {step.loss:.3f}")
+                if trainer.skipped_in_a_row:
+                    self._note_skip(step)
+                # During a run of skipped steps the weights may be the cause: keep the older saves.
+                periodic = (
+                    overdue or self._due(self._train.save_every)
+                ) and step.grad_norm is not None
+                if periodic or stop or trainer.steps_done == steps:
+                    self._save()
+        return trainer.steps_done
+
+    def _due(self, interval: int) -> bool:
+        done = self._trainer.steps_done
+        return interval > 0 and (done % interval == 0 or done == self._trainer.schedule.steps)
+
+    def _share(self, step: Step) -> tuple[dict[str, Any], bool, bool]:
+        """The step's row of metrics, whether to stop, and whether a save is overdue."""
+        trainer = self._trainer
+        # Rank 0's clock alone counts, as the hosts' clocks may differ.
+        stop = self._rank.stop_requested() or (self._leads and self._clock.must_stop())
+        overdue = self._leads and self._clock.save_overdue()
+        highest = self._reduce(
+            [stop, overdue, peak_memory_bytes(trainer.device)], dist.ReduceOp.MAX
+        )
+        times = self._reduce([step.seconds, step.communication_seconds, step.idle_seconds])
+        seconds, communication, idle = (total / dist.get_world_size() for total in times)
+        tokens = self._train.global_batch * self._architecture.context
+        flops = tokens * self._architecture.flop_per_token / seconds
+        row = {
+            "step": trainer.steps_done,
+            "loss": step.loss,
+            "grad_norm": step.grad_norm,
+            "lr": step.lr,
+            "tokens": trainer.steps_done * tokens,
+            "seconds": seconds,
+            "compute_seconds": seconds - communication - idle,
+            "communication_seconds": communication,
+            "idle_seconds": idle,
+            "tokens_per_second": tokens / seconds,
+            "share_of_peak": flops / self._peak if self._peak else None,
+            "peak_memory_bytes": int(highest[2]),
+            "loss_scale": step.loss_scale,
+            "skipped_steps": trainer.skipped,
+            "time": time.time(),
+        }
+        return row, bool(highest[0]), bool(highest[1])
+
+    def _reduce(self, values: list[Any], operation: Any = dist.ReduceOp.SUM) -> list[float]:
+        tensor = torch.tensor(values, dtype=torch.float64, device=self._trainer.device)
+        dist.all_reduce(tensor, operation)
+        return tensor.tolist()
+
+    def _heldout_losses(self) -> dict[str, float]:
+        batches, losses = self._train.eval_batches, {}
+        for name in self._mixture.source_names:
+            stream = self._mixture.heldout(name)
+            if stream is not None and len(stream) > 1:
+                count = batches * self._train.global_batch
+                samples = partial(spread_window, stream, self._architecture.context, count)
+                losses[name] = self._trainer.evaluate(samples, batches)
+        if losses:
+            listed = ", ".join(f"{name} {loss:.3f}" for name, loss in losses.items())
+            log.info("Held-out loss at step %d: %s", self._trainer.steps_done, listed)
+        return {f"heldout/{name}": loss for name, loss in losses.items()}
+
+    def _note_skip(self, step: Step) -> None:
+        trainer = self._trainer
+        scale = f" at loss scale {step.loss_scale:g}" if self._train.precision == "fp16" else ""
+        log.warning("Step %d is skipped: its gradient is not finite%s.", trainer.steps_done, scale)
+        if trainer.skipped_in_a_row >= self._train.max_skipped_steps:
+            kept = f"The checkpoint of step {self._saved_step} is intact."
+            raise UserError(
+                f"{trainer.skipped_in_a_row} steps in a row had a non-finite gradient "
+                f"(train.max_skipped_steps), up to step {trainer.steps_done}. "
+                f"{kept if self._saved_step else 'Nothing was saved yet.'} "
+                "Lower train.lr, lengthen the warm-up, or use fp32."
+            )
+
+    def _save(self) -> None:
+        with self._clock.saving():
+            self._keeper.save()
+        self._saved_step = self._trainer.steps_done
+        log.info("Saved the checkpoint of step %d.", self._saved_step)

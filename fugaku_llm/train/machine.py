@@ -1,0 +1,39 @@
+"""What the trainer measures of the machine under it."""
+
+import resource
+import sys
+import time
+
+import torch
+
+_SLOW_FACTOR = 1.5
+
+
+def peak_memory_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _product_seconds(dtype: torch.dtype) -> float:
+    matrix = torch.ones(256, 256, dtype=dtype)
+    times = []
+    for _ in range(3):
+        started = time.perf_counter()
+        torch.nn.functional.linear(matrix, matrix) @ matrix
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def precision_warning(precision: str, dtype: torch.dtype) -> str | None:
+    """Timed, since a CPU's flags do not tell whether PyTorch has fast code for it."""
+    if dtype == torch.float32:
+        return None
+    factor = _product_seconds(dtype) / _product_seconds(torch.float32)
+    if factor < _SLOW_FACTOR:
+        return None
+    return (
+        f"train.precision: on this CPU, {precision} matrix products take {factor:.0f} times as "
+        "long as fp32. Use fp32 unless memory is the limit."
+    )

@@ -1,0 +1,32 @@
+"""The run's length and its learning rate at each step."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from fugaku_llm.config.train import TrainSettings
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    warmup_steps: int
+    lr: float
+    min_lr: float
+
+    @classmethod
+    def of(cls, train: TrainSettings, context: int) -> Self:
+        def steps_for(tokens: int | None, otherwise: int) -> int:
+            return otherwise if tokens is None else -(-tokens // (train.global_batch * context))
+
+        steps = steps_for(train.tokens, train.steps)
+        warmup = steps // 10 if train.warmup_steps is None else train.warmup_steps
+        min_lr = train.lr / 10 if train.min_lr is None else train.min_lr
+        return cls(steps, steps_for(train.warmup_tokens, warmup), train.lr, min_lr)
+
+    def rate(self, step: int) -> float:
+        """Linear warm-up to `lr`, then a cosine that reaches `min_lr`. Steps count from 1."""
+        if step <= self.warmup_steps:
+            return self.lr * step / self.warmup_steps
+        done = min(1.0, (step - self.warmup_steps) / max(1, self.steps - self.warmup_steps))
+        return self.min_lr + (self.lr - self.min_lr) * (1 + math.cos(math.pi * done)) / 2

@@ -1,0 +1,112 @@
+"""One rank's view of training: load weights, take a step, measure a loss."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.kernels import select_kernels
+from fugaku_llm.model.layers import Blueprint, MicroBatch
+from fugaku_llm.model.weights import WeightSource
+from fugaku_llm.train.engine import Engine, micro_batch_size
+from fugaku_llm.train.schedule import Schedule
+from fugaku_llm.train.state import OptimizerState
+from fugaku_llm.train.stopwatch import Stopwatch
+from fugaku_llm.train.workarounds import apply_workarounds, deepspeed
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+Samples = Callable[[int], np.ndarray]
+"""From a global index to context + 1 token ids. A window may end in -100s, which are not scored."""
+
+
+@dataclass(frozen=True)
+class Step:
+    loss: float
+    grad_norm: float | None
+    """Before clipping. None if the step was skipped for a non-finite gradient."""
+    lr: float
+    loss_scale: float
+    seconds: float
+    communication_seconds: float
+    idle_seconds: float
+
+
+class Trainer:
+    """Needs torch.distributed's default group, with `parallel.ranks` members."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        train: TrainSettings,
+        parallel: ParallelSettings,
+        dropout: float = 0.0,
+    ) -> None:
+        apply_workarounds()
+        deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
+        dtype, size = DTYPES[train.precision], micro_batch_size(train, parallel)
+        self.kernels = select_kernels(
+            train.kernels,
+            dtype=dtype,
+            device=train.device,
+            threads=train.threads,
+            accumulate_in_place=parallel.zero == 1,
+            # With one micro-batch a step, a packed weight would be used once.
+            keep_packed=parallel.zero < 3 and parallel.data * size < train.global_batch,
+        )
+        blueprint = Blueprint(
+            architecture, self.kernels, dtype=dtype, dropout=dropout, seed=train.seed
+        )
+        self.engine = Engine(blueprint, train, parallel)
+        self.state = OptimizerState(self.engine)
+        self.schedule = Schedule.of(train, architecture.context)
+        self.device: torch.device = self.engine.deepspeed.device
+        self.steps_done = self.skipped = self.skipped_in_a_row = 0
+        self._global_batch = train.global_batch
+        self._stopwatch = Stopwatch()
+
+    def load(self, source: WeightSource, kind: str = "weight") -> None:
+        """Fill this rank's part of the weights, or of one of Adam's moments."""
+        for tile in self.state.tiles(kind):
+            tile.values.copy_(source.read(tile.region))
+        if kind == "weight":
+            self.state.publish_weights()
+            self.kernels.weights_changed()
+
+    def _micro_batches(self, samples: Samples, batch: int) -> Iterator[MicroBatch]:
+        """This copy's part of global batch number `batch`."""
+        size, count = self.engine.micro_batch, self.engine.micro_batches
+        start = batch * self._global_batch + self.engine.grid.data_parallel_id * size * count
+        for first in range(start, start + size * count, size):
+            rows = np.stack([samples(index) for index in range(first, first + size)])
+            tokens = torch.from_numpy(rows).to(self.device)
+            inputs, targets = tokens[:, :-1].clamp(min=0), tokens[:, 1:].contiguous()
+            yield inputs, targets, torch.tensor([first], device=self.device)
+
+    def step(self, samples: Samples) -> Step:
+        started = time.perf_counter()
+        self._stopwatch.reset()
+        optimizer = self.engine.optimizer
+        rate, scale = self.schedule.rate(self.steps_done + 1), optimizer.loss_scale
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        loss = self.engine.train(self._micro_batches(samples, self.steps_done))
+        self.kernels.weights_changed()
+        self.steps_done += 1
+        self.skipped += bool(optimizer.overflow)
+        self.skipped_in_a_row = self.skipped_in_a_row + 1 if optimizer.overflow else 0
+        norm = None if optimizer.overflow else float(self.engine.deepspeed.get_global_grad_norm())
+        waited = self._stopwatch.seconds
+        seconds = time.perf_counter() - started
+        return Step(loss, norm, rate, scale, seconds, waited["communication"], waited["idle"])
+
+    def evaluate(self, samples: Samples, batches: int) -> float:
+        """The mean loss of the first `batches` global batches."""
+        losses = [self.engine.evaluate(self._micro_batches(samples, i)) for i in range(batches)]
+        return sum(losses) / batches

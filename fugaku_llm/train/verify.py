@@ -1,0 +1,98 @@
+"""Does a layout compute what one process does? A short run of a small model answers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.train.launch.exchange import Rank
+from fugaku_llm.train.launch.supervisor import launch
+
+TOLERANCE = 1e-4
+_INIT_STD = 0.05
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Sized to the layout, with a vocabulary that needs padding and a clip that always acts."""
+
+    architecture: Architecture
+    train: TrainSettings
+    parallel: ParallelSettings
+    dropout: float
+
+    @classmethod
+    def of(cls, train: TrainSettings, parallel: ParallelSettings, dropout: float) -> "Trial":
+        heads = parallel.tensor * (2 if parallel.tensor < 3 else 1)
+        architecture = Architecture(
+            layers=parallel.pipeline + 2,
+            hidden=12 * heads,
+            heads=heads,
+            context=16,
+            vocab_size=128 * parallel.tensor - 27,
+        )
+        small = TrainSettings(
+            steps=20,
+            global_batch=4 * parallel.data,
+            micro_batch=2,
+            lr=3e-3,
+            clip=0.1,
+            **train.model_dump(include={"threads", "kernels", "device"}),
+        )
+        return cls(architecture, small, parallel, dropout)
+
+    def sample(self, number: int) -> np.ndarray:
+        """A noisy count over the whole vocabulary: there is something to learn."""
+        random = np.random.default_rng(number)
+        size = self.architecture.vocab_size
+        steps = random.integers(1, 3, self.architecture.context + 1)
+        return (random.integers(size) + steps.cumsum()) % size
+
+    def __call__(self, rank: Rank) -> dict:
+        from fugaku_llm.model.weights import RandomWeights
+        from fugaku_llm.train.reference import train_in_one_process
+        from fugaku_llm.train.trainer import Trainer
+
+        weights = RandomWeights(self.architecture, self.train.seed, _INIT_STD)
+        trainer = Trainer(self.architecture, self.train, self.parallel, self.dropout)
+        trainer.load(weights)
+        steps = [trainer.step(self.sample) for _ in range(self.train.steps)]
+        if rank.number:
+            return {}
+        expected = np.array(
+            train_in_one_process(self.architecture, self.train, self.dropout, weights, self.sample)
+        )
+        found = np.array([(step.loss, step.grad_norm) for step in steps], dtype=float)
+        loss, norm = np.nan_to_num(abs(found / expected - 1), nan=1.0).max(0).tolist()
+        return {
+            "loss_error": loss,
+            "grad_norm_error": norm,
+            "clipped_steps": int((expected[:, 1] > self.train.clip).sum()),
+            "kernels": trainer.kernels.description,
+            "collectives": rank.collectives,
+            "passed": max(loss, norm) <= TOLERANCE,
+        }
+
+
+def verify_layout(train: TrainSettings, parallel: ParallelSettings, dropout: float) -> dict:
+    """The largest relative errors over twenty fp32 steps, and whether they pass."""
+    trial = Trial.of(train, parallel, dropout)
+    return dict(launch(trial, trial.train, parallel))
+
+
+def standard_layouts(base: ParallelSettings) -> list[ParallelSettings]:
+    """Each kind of parallelism alone, then all three together."""
+    degrees = [
+        {"tensor": 2},
+        {"tensor": 3},
+        {"pipeline": 2},
+        {"pipeline": 3},
+        {"data": 2},
+        {"data": 2, "zero": 2},
+        {"data": 2, "zero": 3},
+        {"tensor": 2, "pipeline": 2, "data": 2},
+    ]
+    alone = {"tensor": 1, "pipeline": 1, "data": 1, "zero": 1, "shape": None, "recompute": False}
+    return [base.model_copy(update=alone | layout) for layout in degrees]

@@ -1,0 +1,34 @@
+"""Everything that bends DeepSpeed. Import DeepSpeed through this module, and only through it.
+
+Each workaround has a test that fails once DeepSpeed no longer needs it.
+"""
+
+import io
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+os.environ.setdefault("DS_ACCELERATOR", "cpu")
+
+import deepspeed
+
+__all__ = ["apply_workarounds", "deepspeed", "quietly"]
+
+
+def apply_workarounds() -> None:
+    # Otherwise start-up compiles a shared-memory all-reduce, which also bypasses our backend.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # The CPU accelerator refuses fp16 unless oneDNN has it, although PyTorch computes it anywhere.
+    deepspeed.get_accelerator().is_fp16_supported = lambda: True
+    # DeepSpeed calls two collectives by old names, and PyTorch warns at every single call.
+    warnings.filterwarnings("ignore", "`torch.distributed.*` is deprecated", FutureWarning)
+    deepspeed.utils.logger.setLevel(logging.ERROR)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The pipeline prints its whole topology, one entry for each rank, past any logger."""
+    with redirect_stdout(io.StringIO()):
+        yield
