@@ -1,0 +1,50 @@
+"""The `fugaku-llm` command. Each subcommand is a module, imported only when it is used."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from fugaku_llm.errors import plain_message
+
+_COMMANDS = {
+    "init": "write a project with a config to edit",
+    "run": "run the workflow in the working directory",
+    "status": "show how far each run has come",
+    "generate": "continue a prompt with a trained model",
+    "verify": "check that a parallel layout computes what one process does",
+    "bench": "time our kernels, collectives or data stages beside their peers",
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fugaku-llm",
+        usage="fugaku-llm COMMAND [-h] ...",
+        description="Pretrain a Japanese/English GPT on CPUs, from a laptop to Fugaku.",
+        epilog="commands:\n" + "\n".join(f"  {name:10}{text}" for name, text in _COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of those below")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    words = list(sys.argv[1:] if argv is None else argv)
+    name = _parser().parse_args(words[:1] or ["--help"]).command
+    parser = argparse.ArgumentParser(prog=f"fugaku-llm {name}", description=_COMMANDS[name])
+    try:
+        from fugaku_llm.progress import start_logging
+
+        start_logging()
+        importlib.import_module(f"fugaku_llm.cli.{name}").main(parser, words[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        # As in `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if (message := plain_message(error)) is None:
+            raise
+        sys.exit(f"error: {message}")

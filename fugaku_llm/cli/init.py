@@ -1,0 +1,52 @@
+"""`fugaku-llm init`: a project that uses the installed workflow, and so follows its upgrades."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from fugaku_llm.bundle import DEFAULT_CONFIG, ROOT
+from fugaku_llm.errors import UserError
+
+_SNAKEFILE = """\
+# The installed fugaku-llm workflow, with this project's config. Add your own rules below.
+from fugaku_llm.bundle import SNAKEFILE
+
+
+configfile: "config/config.yaml"
+
+
+include: SNAKEFILE
+
+
+workflow.default_target = "all"
+"""
+
+_OWN_SOURCE = """\
+# To train on your own text, replace the list below with one like this:
+#
+# sources:
+#   - {name: mine, type: files, path: corpus/}   # a file, a folder or a glob
+#
+"""
+
+
+def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(), help="by default, here")
+    folder = parser.parse_args(words).folder
+    config = DEFAULT_CONFIG.read_text(encoding="utf-8")
+    files = {
+        Path("Snakefile"): _SNAKEFILE,
+        Path("config/config.yaml"): config.replace("\nsources:", f"\n{_OWN_SOURCE}sources:", 1),
+        **{
+            file.relative_to(ROOT): file.read_text(encoding="utf-8")
+            for file in sorted(ROOT.glob("profiles/*/*.yaml"))
+        },
+    }
+    taken = [path for name in files if (path := folder / name).exists()]
+    if blocker := next(iter(taken), folder if folder.is_file() else None):
+        raise UserError(f"{blocker} exists already, so nothing was written. Name a new folder.")
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    print(f"Wrote a project. Edit {folder / 'config/config.yaml'}, then:")
+    print(f"  cd {shlex.quote(str(folder))}\n  snakemake" if folder != Path() else "  snakemake")

@@ -1,0 +1,53 @@
+"""`fugaku-llm run`: Snakemake on the bundled workflow."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from fugaku_llm.bundle import DEFAULT_CONFIG, SNAKEFILE
+from fugaku_llm.config.load import load_settings, merge, read_config
+from fugaku_llm.store import STORE, atomic_path, digest_of
+
+_TARGETS = ("corpus", "tokenizer", "shards", "train", "export", "evaluate", "all")
+
+
+def config_files(given: Path | None) -> list[Path]:
+    """In a project that `init` wrote, its own config comes first, as it does for `snakemake`."""
+    own, snakefile = Path("config/config.yaml"), Path("Snakefile")
+    in_project = snakefile.is_file() and b"fugaku_llm.bundle" in snakefile.read_bytes()
+    first = [own] if in_project and own.is_file() and not own.samefile(DEFAULT_CONFIG) else []
+    return [*first, given] if given else first
+
+
+def _as_json(files: list[Path]) -> Path:
+    """Snakemake reads only UTF-8, and tells little about a file that it cannot parse."""
+    config: dict[str, Any] = {}
+    for file in files:
+        config = merge(config, read_config(file))
+    text = json.dumps(config, default=str)
+    path = STORE / "configs" / f"{digest_of(text)}.json"
+    with atomic_path(path) as draft:
+        draft.write_text(text)
+    return path
+
+
+def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    parser.usage = "%(prog)s [CONFIG] [TARGET] [SNAKEMAKE OPTION ...]"
+    parser.epilog = (
+        f"CONFIG merges onto the default config. TARGET is one of {', '.join(_TARGETS)}. "
+        "Options such as -n go to Snakemake."
+    )
+    if {"-h", "--help"} & set(words):
+        parser.parse_args(["--help"])
+    named = bool(words) and not words[0].startswith("-") and words[0] not in _TARGETS
+    files = config_files(Path(words[0]) if named else None)
+    # `--config` may supply what the files lack, so then the workflow alone can judge them.
+    if "--config" not in words:
+        load_settings(files)
+    command = [sys.executable, "-m", "snakemake", "--snakefile", str(SNAKEFILE)]
+    if files:
+        command = [*command[:3], "--configfile", str(_as_json(files)), *command[3:]]
+    os.execv(sys.executable, [*command, *words[named:]])

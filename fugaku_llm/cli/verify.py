@@ -1,0 +1,40 @@
+"""`fugaku-llm verify`."""
+
+import argparse
+from pathlib import Path
+
+from fugaku_llm.cli.run import config_files
+from fugaku_llm.config.load import load_settings
+from fugaku_llm.errors import UserError
+from fugaku_llm.train.verify import TOLERANCE, standard_layouts, verify_layout
+
+
+def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    parser.add_argument(
+        "config", nargs="?", type=Path, help="its layout, launcher, kernels and threads are used"
+    )
+    parser.add_argument(
+        "--all", action="store_true", help="eight standard layouts of up to 8 ranks instead"
+    )
+    arguments = parser.parse_args(words)
+    settings = load_settings(config_files(arguments.config))
+    failed = 0
+    print(f"Largest relative difference from one process over 20 steps (limit {TOLERANCE:g}):")
+    for layout in standard_layouts(settings.parallel) if arguments.all else [settings.parallel]:
+        for recompute, dropout in ((False, 0.0), (True, 0.1)):
+            trial = layout.model_copy(update={"recompute": recompute})
+            result = verify_layout(settings.train, trial, dropout)
+            failed += not result["passed"]
+            extras = "recomputation, dropout" if recompute else ""
+            print(
+                f"{'ok  ' if result['passed'] else 'FAIL'} {layout}, ZeRO {layout.zero} "
+                f"{extras:22} loss {result['loss_error']:.1e}  "
+                f"gradient norm {result['grad_norm_error']:.1e}",
+                flush=True,
+            )
+    print(f"Kernels: {result['kernels']}\nCollectives: {result['collectives']}")
+    if failed:
+        raise UserError(
+            f"{failed} checks failed. To find the cause, try train.kernels: torch, "
+            "then parallel.collectives: native."
+        )
