@@ -1,0 +1,124 @@
+"""What the Snakemake process does around the jobs: planning, locking, and first and last words."""
+
+import os
+import shlex
+import shutil
+import signal
+import socket
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import psutil
+from snakemake_interface_common.exceptions import WorkflowError
+
+from fugaku_llm.bundle import SCRIPTS
+from fugaku_llm.config.load import load_settings
+from fugaku_llm.errors import UserError, plain_message
+from fugaku_llm.pipeline.job import DRIVER_VARIABLE, failure_folder
+from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.pipeline.records import record_run, run_lock_file
+from fugaku_llm.pipeline.results import refresh_results
+from fugaku_llm.pipeline.summary import summarize
+from fugaku_llm.progress import log, start_logging
+from fugaku_llm.store import read_json
+from fugaku_llm.store.locks import FileLock
+
+_SNAKEMAKE = Path(".snakemake")
+
+
+@contextmanager
+def _without_traceback() -> Iterator[None]:
+    try:
+        yield
+    except (UserError, OSError) as error:
+        if message := plain_message(error):
+            raise WorkflowError(message) from None
+        raise
+
+
+def _clear_dead_locks() -> None:
+    """Snakemake's locks survive `kill -9`. Drop them if no other Snakemake works in this folder."""
+    alive = FileLock(_SNAKEMAKE / "alive")
+    if alive.acquire():
+        shutil.rmtree(_SNAKEMAKE / "locks", ignore_errors=True)
+    alive.acquire(shared=True, wait=True)
+
+
+def _claim(name: str) -> None:
+    path = run_lock_file(name)
+    if FileLock(path).acquire() is False:
+        raise UserError(
+            f"The run '{name}' is already going in this folder ({path.read_text()}). "
+            "Watch it with `fugaku-llm status`, or stop it first."
+        )
+    path.write_text(f"process {os.getpid()} on {socket.gethostname()}")
+
+
+def _pass_on_sigterm() -> None:
+    """On SIGTERM Snakemake only waits for its jobs, and training can take days."""
+    snakemakes = signal.getsignal(signal.SIGTERM)
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if callable(snakemakes):
+            snakemakes(number, frame)
+        for child in psutil.Process().children():
+            with suppress(psutil.NoSuchProcess):
+                child.terminate()
+
+    with suppress(ValueError):  # Only the main thread may set a handler.
+        signal.signal(signal.SIGTERM, handle)
+
+
+class Driver:
+    def __init__(
+        self, config: Mapping[str, Any], files: Sequence[Path], *, main: bool, dry_run: bool
+    ) -> None:
+        start_logging()
+        self._main, self._last_words = main, ""
+        os.environ[DRIVER_VARIABLE] = str(os.getpid())
+        with _without_traceback():
+            here = Path.cwd()
+            files = [f.relative_to(here) if f.is_relative_to(here) else f for f in map(Path, files)]
+            settings = load_settings(files, config)
+            if main and not dry_run:
+                _claim(settings.name)
+                _clear_dead_locks()
+            self.plan = Plan.of(settings)
+            self._plan_file = self.plan.write()
+
+    def command(self, script: str, *arguments: str) -> str:
+        """A rule's shell command. Snakemake fills in the fields of `arguments`."""
+        words = shlex.join(map(str, (sys.executable, SCRIPTS / script, self._plan_file)))
+        literal = words.replace("{", "{{").replace("}", "}}")
+        quoted = [argument.replace("}", ":q}") for argument in arguments]
+        return " ".join(["exec", literal, "{output[0]:q} {log[0]:q}", *quoted])
+
+    def start(self) -> None:
+        shutil.rmtree(failure_folder(self._plan_file), ignore_errors=True)
+        _pass_on_sigterm()
+        with _without_traceback():
+            record_run(self.plan)
+            refresh_results(self.plan)
+
+    def reach(self, target: str) -> None:
+        with _without_traceback():
+            refresh_results(self.plan)
+            self._last_words = summarize(self.plan, target)
+        if not self._main:
+            self.succeed()
+
+    def succeed(self) -> None:
+        if self._last_words:
+            log.info("\n%s", self._last_words)
+
+    def fail(self) -> None:
+        """Repeat the jobs' own messages, which Snakemake's report of the failure has buried."""
+        with suppress(UserError, OSError):
+            refresh_results(self.plan)
+        files = sorted(failure_folder(self._plan_file).glob("*.json"))
+        for message in dict.fromkeys(read_json(file)["message"] for file in files):
+            log.info("\n%s", message)

@@ -1,0 +1,63 @@
+"""The lock file: settings and identities, resolved once by the driver and only read by jobs."""
+
+from pathlib import Path
+from typing import Self
+
+from fugaku_llm.config.base import Record
+from fugaku_llm.config.run import Settings
+from fugaku_llm.corpus.plan import CorpusPlan, plan_corpus
+from fugaku_llm.pipeline.tokens import TokensPlan, plan_tokens
+from fugaku_llm.store import STORE, Artifact, digest_of, read_json, write_json
+from fugaku_llm.train.plan import TrainPlan, plan_training
+from fugaku_llm.train.starting_point import resolve_starting_point
+
+_EXPORT_VERSION = 1
+_EVALUATION_VERSION = 1
+_REPORT_VERSION = 1
+
+
+class Plan(Record):
+    settings: Settings
+    corpus: CorpusPlan
+    tokens: TokensPlan
+    train: TrainPlan
+    export: Artifact
+    evaluation: Artifact
+    report: Artifact
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """Name every stage's folder. This needs no network, and reads only changed files."""
+        start = resolve_starting_point(settings)
+        corpus = plan_corpus(settings)
+        tokens = plan_tokens(settings, corpus, start.artifact if start else None)
+        train = plan_training(settings, tokens.tokenizer, tokens.mixture, start)
+        export = Artifact.of("model", _EXPORT_VERSION, train=train.artifact.digest)
+        evaluation = Artifact.of(
+            "evaluation",
+            _EVALUATION_VERSION,
+            model=export.digest,
+            settings=settings.evaluate.identity(without=("tasks",)),
+        )
+        report = Artifact.of(
+            "report", _REPORT_VERSION, evaluation=evaluation.digest, name=settings.name
+        )
+        return cls(
+            settings=settings,
+            corpus=corpus,
+            tokens=tokens,
+            train=train,
+            export=export,
+            evaluation=evaluation,
+            report=report,
+        )
+
+    def write(self) -> Path:
+        content = self.model_dump(mode="json", exclude_defaults=True)
+        path = STORE / "plans" / f"{digest_of(content)}.json"
+        write_json(path, content)
+        return path
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.model_validate(read_json(path))

@@ -1,0 +1,67 @@
+"""Which stages each named run stands for, so that `status` needs no config."""
+
+from pathlib import Path
+
+from fugaku_llm.config.base import Record
+from fugaku_llm.errors import UserError
+from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.progress import log
+from fugaku_llm.store import STORE, read_json, write_json
+from fugaku_llm.train.folder import RunFolder
+
+_RUNS = STORE / "runs"
+
+
+class RunRecord(Record):
+    name: str
+    stages: dict[str, list[Path]]
+    """For each target, the files that exist once it is reached."""
+
+    @property
+    def train(self) -> RunFolder:
+        return RunFolder(self.stages["train"][0].parent)
+
+
+def run_lock_file(name: str) -> Path:
+    return _RUNS / f"{name}.lock"
+
+
+def target_files(plan: Plan) -> dict[str, list[Path]]:
+    """What each target adds to the one before it."""
+    return {
+        "corpus": [Path(output) for output in plan.corpus.outputs],
+        "tokenizer": plan.tokens.tokenizer_outputs,
+        "shards": plan.tokens.shard_outputs,
+        "train": [plan.train.artifact.manifest],
+        "export": [plan.export.manifest],
+        "evaluate": [plan.evaluation.manifest],
+        "report": [plan.report.manifest],
+    }
+
+
+def read_run(name: str) -> RunRecord | None:
+    path = _RUNS / f"{name}.json"
+    return RunRecord.model_validate(read_json(path)) if path.exists() else None
+
+
+def run_names() -> list[str]:
+    return sorted(path.stem for path in _RUNS.glob("*.json"))
+
+
+def record_run(plan: Plan) -> None:
+    """Point the run's name at this plan, and say so if that leaves trained weights behind."""
+    record = RunRecord(name=plan.settings.name, stages=target_files(plan))
+    try:
+        before = read_run(record.name)
+    except UserError:
+        before = None
+    left_behind = before and before.train != record.train and before.train.checkpoints()
+    if before and left_behind and not record.train.checkpoints():
+        log.warning(
+            "The data, the model or the schedule has changed, so training '%s' starts anew. "
+            "The old run is kept: undo the change to return to it, or continue from its weights "
+            "with `model: {init_from: %s}`.",
+            record.name,
+            before.train.path,
+        )
+    write_json(_RUNS / f"{record.name}.json", record.model_dump(mode="json"))

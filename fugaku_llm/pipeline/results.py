@@ -1,0 +1,65 @@
+"""`results/<name>/`: links to whatever the store holds for the current config."""
+
+import os
+from pathlib import Path
+
+from fugaku_llm.errors import UserError
+from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.store import Artifact
+
+RESULTS = Path("results")
+
+
+def results_folder(plan: Plan) -> Path:
+    return RESULTS / plan.settings.name
+
+
+def _files(artifact: Artifact, under: str) -> dict[str, Path]:
+    files = sorted(artifact.path.iterdir()) if artifact.finished else []
+    shown = (file for file in files if file != artifact.manifest and file.name[0] != ".")
+    return {f"{under}{file.name}": file for file in shown}
+
+
+def _links(plan: Plan) -> dict[str, Path]:
+    links: dict[str, Path] = {}
+    if all(Path(output).exists() for output in plan.corpus.outputs):
+        links |= plan.corpus.links()
+    if plan.tokens.tokenizer.finished:
+        links |= plan.tokens.tokenizer_links()
+    if plan.tokens.mixture.finished:
+        links |= plan.tokens.shard_links()
+    # The whole folder, so that metrics and checkpoints show while they are written.
+    if plan.train.artifact.path.is_dir():
+        links["train"] = plan.train.artifact.path
+    for artifact, under in (
+        (plan.export, "model/"),
+        (plan.evaluation, "evaluation/"),
+        (plan.report, ""),
+    ):
+        links |= _files(artifact, under)
+    return links
+
+
+def refresh_results(plan: Plan) -> None:
+    """Link what is finished and unlink what belongs to another config. Users' files stay."""
+    folder = results_folder(plan)
+    folder.mkdir(parents=True, exist_ok=True)
+    folder = folder.resolve()
+    wanted = {
+        folder / name: Path(os.path.relpath(target.resolve(), (folder / name).parent))
+        for name, target in _links(plan).items()
+    }
+    for parent, folders, files in os.walk(folder, topdown=False):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            if path.is_symlink():
+                if wanted.get(path) != path.readlink():
+                    path.unlink()
+            elif path.is_dir() and not any(path.iterdir()):
+                path.rmdir()
+    for path, target in wanted.items():
+        if path.is_symlink():
+            continue
+        if path.exists():
+            raise UserError(f"{path} should be a link into the store. Move it away and run again.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(target)

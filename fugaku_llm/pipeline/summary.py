@@ -1,0 +1,47 @@
+"""The last lines of a run: where the results are, and what to try next."""
+
+import shlex
+
+from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.pipeline.results import results_folder
+from fugaku_llm.train.schedule import Schedule
+
+_RESULT_AND_NEXT_TARGET = {
+    "corpus": ("corpus", "tokenizer"),
+    "tokenizer": ("tokenizer", "shards"),
+    "shards": ("shards", "train"),
+    "train": ("train", "export"),
+    "export": ("model", "evaluate"),
+    "evaluate": ("evaluation/scores.csv", "all"),
+}
+
+
+def _mixture_table(plan: Plan) -> str:
+    train = plan.settings.train
+    architecture, mixture = plan.train.open(plan.settings)
+    samples = Schedule.of(train, architecture.context).steps * train.global_batch
+    mixture.warn_about_repeats(samples)
+    return str(mixture.table(samples).to_string(index=False, float_format="{:.3f}".format))
+
+
+def summarize(plan: Plan, target: str) -> str:
+    folder = results_folder(plan)
+    if target != "all":
+        result, following = _RESULT_AND_NEXT_TARGET[target]
+        table = f"{_mixture_table(plan)}\n\n" if target == "shards" else ""
+        return f"{table}Done: see {folder / result}. The next target is `{following}`."
+    losses = [
+        f"  {source}: {loss['value']:.2f} nats a token, against {loss['baseline']:.2f} for unigrams"
+        for source, loss in plan.evaluation.facts()["heldout"].items()
+    ]
+    name = shlex.quote(plan.settings.name)
+    return "\n".join(
+        [
+            f"Done. The results are in {folder}/",
+            *(["Held-out loss:", *losses] if losses else []),
+            "Next:",
+            f"  open {folder}/report.html in a browser",
+            f'  fugaku-llm generate --model {name} "The history of"',
+            "  train on your own text: `fugaku-llm init my-project` writes a config to edit",
+        ]
+    )

@@ -1,0 +1,28 @@
+from fugaku_llm.pipeline.driver import Driver
+from fugaku_llm.pipeline.records import target_files
+
+DRIVER = Driver(
+    config,
+    workflow.configfiles,
+    main=workflow.is_main_process,
+    dry_run=workflow.output_settings.dryrun,
+)
+PLAN = DRIVER.plan
+TARGET_FILES = target_files(PLAN)
+job = DRIVER.command
+
+
+def log_of(artifact):
+    return f"store/logs/{artifact.path.name}.log"
+
+
+onstart:
+    DRIVER.start()
+
+
+onsuccess:
+    DRIVER.succeed()
+
+
+onerror:
+    DRIVER.fail()

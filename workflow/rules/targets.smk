@@ -1,0 +1,11 @@
+# A target has no output, so it runs every time and relinks results/<name>/ to the current config.
+for target in ("corpus", "tokenizer", "shards", "train", "export", "evaluate"):
+
+    rule:
+        name:
+            target
+        input:
+            ancient(TARGET_FILES[target]),
+        localrule: True
+        run:
+            DRIVER.reach(rule)

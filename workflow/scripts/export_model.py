@@ -1,0 +1,5 @@
+from fugaku_llm.pipeline.job import job
+from fugaku_llm.train.export import export_model
+
+with job() as (plan, _):
+    export_model(plan.train, plan.export)

@@ -1,0 +1,5 @@
+from fugaku_llm.pipeline.job import job
+from fugaku_llm.report.page import write_report
+
+with job() as (plan, _):
+    write_report(plan)
