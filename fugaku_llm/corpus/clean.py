@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from fugaku_llm.corpus.dedup.keys import keys_for
 from fugaku_llm.corpus.dedup.shuffle import write_runs
 from fugaku_llm.corpus.document import Document
-from fugaku_llm.corpus.part import Part, save_array
+from fugaku_llm.corpus.part import Part, remove_drafts, save_array
 from fugaku_llm.corpus.records import CorpusPlan
 from fugaku_llm.corpus.sources import read
 from fugaku_llm.corpus.stages.users import users_stage
@@ -19,6 +20,7 @@ from fugaku_llm.corpus.table import TableWriter, read_documents, read_rows, writ
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import Progress
 from fugaku_llm.store import sha256_of_file, write_json
+from fugaku_llm.store.locks import FileLock
 
 _DROPPED = Document("", "")
 
@@ -31,22 +33,38 @@ def clean_part(plan: CorpusPlan, digest: str, number: int) -> None:
         if one.artifact.digest == digest
     )
     part = Part(plan, position, number)
-    for index, step in enumerate(part.source.steps[: current.stop]):
-        if part.is_done(index):
-            continue
-        if step.use == "read":
-            facts = _read(part)
-        elif step.is_users:
-            facts = _run_users(part, index)
-        elif step.searches:
-            facts = _write_keys(part, index)
-        elif step.writes_text:
-            with write_table(part.file(index, "parquet")) as table:
-                facts = _run_built_in(part, index, table)
-        else:
-            facts = _run_built_in(part, index, None)
-        write_json(part.file(index, "json"), facts)
+    for step in range(current.stop):
+        with _exclusive(part, step):
+            if not part.is_done(step):
+                write_json(part.file(step, "json"), _run_step(part, step))
     write_json(current.marker(number), {})
+
+
+@contextmanager
+def _exclusive(part: Part, step: int) -> Iterator[None]:
+    """Two sources, or two runs, that begin alike share their first steps."""
+    lock = FileLock(part.file(step, "lock"))
+    try:
+        if lock.acquire(wait=True):
+            for kind in ("parquet", "keys"):
+                remove_drafts(part.file(step, kind))
+        yield
+    finally:
+        lock.release()
+
+
+def _run_step(part: Part, index: int) -> dict[str, Any]:
+    step = part.source.steps[index]
+    if step.use == "read":
+        return _read(part)
+    if step.is_users:
+        return _run_users(part, index)
+    if step.searches:
+        return _write_keys(part, index)
+    if not step.writes_text:
+        return _run_built_in(part, index, None)
+    with write_table(part.file(index, "parquet")) as table:
+        return _run_built_in(part, index, table)
 
 
 def _read(part: Part) -> dict[str, Any]:

@@ -29,6 +29,12 @@ def save_array(path: Path, array: np.ndarray) -> None:
         np.save(file, array)
 
 
+def remove_drafts(path: Path) -> None:
+    """What killed jobs had written of this file, which can be as large as a part."""
+    for draft in path.parent.glob(f".{path.name}.*.tmp"):
+        draft.unlink(missing_ok=True)
+
+
 @dataclass(frozen=True)
 class Part:
     """Methods take a step's position among the source's steps."""

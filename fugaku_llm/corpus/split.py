@@ -8,7 +8,7 @@ import numpy as np
 
 from fugaku_llm.corpus.document import Document
 from fugaku_llm.corpus.heldout import heldout_hashes
-from fugaku_llm.corpus.part import Part
+from fugaku_llm.corpus.part import Part, remove_drafts
 from fugaku_llm.corpus.records import SPLITS, CorpusPlan
 from fugaku_llm.corpus.table import FINAL_COLUMNS, read_numbers, read_rows, write_table
 from fugaku_llm.corpus.tally import tally_part
@@ -41,6 +41,7 @@ def _digest(array: np.ndarray) -> str:
 def _write(text: Path, rows: np.ndarray, target: Path, label: str) -> None:
     """A change to any source names every final folder anew, yet most parts keep their documents.
     Those become hard links to the file written before, which costs neither time nor space."""
+    remove_drafts(target)
     note = text.with_suffix(f".{_digest(np.packbits(rows))}.json")
     if not target.exists() and note.exists():
         with suppress(OSError), atomic_path(target) as draft:

@@ -28,6 +28,7 @@ FRENCH = "Quand la pluie a cessé, nous sommes allés à la vieille librairie pr
         ("\n \n    indented\n\n\n\ttab  \nend \n\n", "    indented\n\n\n\ttab  \nend"),
         ("\u3000ＡＢＣ①…𠮷ｶﾞ", "\u3000ＡＢＣ①…𠮷ｶﾞ"),
         ("\ufa19社のか\u3099 葛\U000e0100 👩\u200d👧", "\ufa19社のが 葛\U000e0100 👩\u200d👧"),
+        ("z" + "\u0301\u0323" * 20, "z" + "\u0301\u0323" * 20),
         (" \u200b\n", "dropped: empty"),
     ],
 )

@@ -35,6 +35,8 @@ from fugaku_llm.tokenizer.vocabulary import build_tokenizer
 
 _OURS = "fugaku-llm"
 _VOCABULARY = 8192
+# Sharding takes a fraction of a second, so its timing needs more turns.
+_SHARDING_TURNS = 4
 _TOKENIZER_SAMPLE_BYTES = 1_000_000
 
 # Works in an empty current folder, and returns how many documents it wrote.
@@ -75,10 +77,11 @@ def _compare(arguments: argparse.Namespace) -> BenchResult:
         cleaning = {_OURS: lambda: _count(_clean(file)), **cleaners(file.parent)}
         rows = _race("clean", cleaning, texts, arguments.repeats)
         corpus = _clean(file, stages=())
-        rows += _race("shard", _sharders(corpus, texts, Path(folder)), texts, arguments.repeats)
+        sharding = _sharders(corpus, texts, Path(folder))
+        rows += _race("shard", sharding, texts, arguments.repeats * _SHARDING_TURNS)
     table = pd.DataFrame(rows)
     facts = {
-        "sharding_ratio": _ratio(table[table["work"] == "shard"]),
+        "sharding_ratio": round(_ratio(table[table["work"] == "shard"]), 3),
         "input": arguments.input or "generated",
         "megabytes": round(_size(texts) / 1e6, 2),
         "documents": len(texts),

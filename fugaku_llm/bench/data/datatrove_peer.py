@@ -4,7 +4,9 @@ Its steps are called directly, which spares it an executor's logs and start-up. 
 words, so their limits are set here to keep about the documents that ours keep.
 """
 
+import io
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -61,7 +63,8 @@ def _clean(folder: Path, language: WordTokenizer | str) -> int:
     for bucket in range(config.num_buckets):
         step = minhash.MinhashDedupBuckets("signatures", "buckets", config=config)
         step.run(None, bucket, config.num_buckets)
-    _run(minhash.MinhashDedupCluster("buckets", "remove", config))
+    with redirect_stderr(io.StringIO()):  # It draws a bar.
+        _run(minhash.MinhashDedupCluster("buckets", "remove", config))
     return _run(
         JsonlReader("filtered"),
         minhash.MinhashDedupFilter("remove"),

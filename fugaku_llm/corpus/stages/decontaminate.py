@@ -1,6 +1,5 @@
 """Drops documents that quote an evaluation set, whatever their case, width and punctuation."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from fugaku_llm.corpus.document import Document
 from fugaku_llm.corpus.hashing import code_points, mix, ngram_hashes
 from fugaku_llm.corpus.readers import read_records
 from fugaku_llm.corpus.stages import OnDrop, ignore_drop
+from fugaku_llm.corpus.stages.normalize import in_form
 from fugaku_llm.errors import UserError
 
 # A set that has any of these fields is known by them alone: its choices and labels are everyday
@@ -30,7 +30,7 @@ _WEIGHTS = np.array([chr(c).isalnum() * (1 + (c >= 0x3000)) for c in range(0x100
 
 
 def _letters(text: str) -> np.ndarray:
-    symbols = code_points(unicodedata.normalize("NFKC", text).lower())
+    symbols = code_points(in_form("NFKC", text).lower())
     return symbols.repeat(_WEIGHTS.take(symbols, mode="clip"))
 
 
