@@ -1,16 +1,24 @@
 """Starts and stops torch.distributed's default group."""
 
+import os
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, Literal
 
+import torch
 import torch.distributed as dist
 
+from fugaku_llm.errors import UserError
 from fugaku_llm.tofu import cost
+from fugaku_llm.tofu.discovery import discover
 from fugaku_llm.tofu.executor import Executor
 from fugaku_llm.tofu.native_mpi import NativeMpi
 from fugaku_llm.tofu.process_group import BACKEND, TofuGroup, message_tag
+from fugaku_llm.tofu.schedules import Algorithm
 from fugaku_llm.tofu.topology import Grid, Topology
-from fugaku_llm.tofu.torus import parse_shape
 from fugaku_llm.tofu.transports import GlooTransport, MpiTransport, Transport
 
 
@@ -24,38 +32,33 @@ def start(
     timeout_seconds: float,
     shape: str | None = None,
 ) -> str:
-    """Initialises the default group, and returns a line for the log that says what is in use."""
+    """Initialises the default group, and returns a line for the log that says what is in use.
+
+    Gloo meets through `store`. MPI needs none.
+    """
     timeout = timedelta(seconds=timeout_seconds)
     if transport == "gloo" and collectives == "native":
         dist.init_process_group(
             "gloo", store=store, rank=rank, world_size=world_size, timeout=timeout
         )
         return "Gloo's own collectives"
-    topology = Topology.declared(parse_shape(shape), world_size) if shape else None
-    wire: Transport
-    if transport == "mpi":
-        wire = MpiTransport(timeout_seconds)
-        fabric = cost.TOFU if topology else cost.MPI_SWITCH
+    wire = open_transport(transport, store, rank, world_size, timeout_seconds)
+    make_group: Callable[[str, Sequence[int]], TofuGroup]
+    if collectives == "native":
+        make_group, description = partial(native_mpi_group, wire), "MPI's own collectives"
     else:
-        wire = GlooTransport(dist.PrefixStore("tofu", store), rank, world_size, timeout_seconds)
-        fabric = cost.TCP_TORUS if topology else cost.TCP_SWITCH
+        site = Site.find(wire, shape, os.environ)
+        make_group, description = site.group, site.description
 
     def create(options: Any, _: object) -> TofuGroup:
-        name, ranks = options.group_id, options.global_ranks_in_group or range(world_size)
-        tag = message_tag(wire, name, "collectives")
-        if collectives == "native":
-            return TofuGroup(name, ranks, wire, NativeMpi(wire, ranks, tag))
-        grid = topology.grid(ranks) if topology else Grid.ring(len(ranks))
-        return TofuGroup(name, ranks, wire, Executor(wire, ranks, tag, grid, fabric))
+        return make_group(options.group_id, options.global_ranks_in_group or range(world_size))
 
     dist.Backend.register_backend(BACKEND, create, extended_api=True, devices=["cpu"])
+    # torch insists on a store. This one lives in the process, and nothing reads it.
     dist.init_process_group(
         BACKEND, store=dist.HashStore(), rank=rank, world_size=world_size, timeout=timeout
     )
-    if collectives == "native":
-        return "MPI's own collectives"
-    where = topology.describe() if topology else "ranks in a ring (no topology known)"
-    return f"tofu collectives over {transport}, {where}"
+    return description
 
 
 def stop() -> None:
@@ -66,3 +69,80 @@ def stop() -> None:
     dist.destroy_process_group()
     if isinstance(world, TofuGroup):
         world.close_transport()
+
+
+def open_transport(
+    name: str, store: dist.Store | None, rank: int, size: int, timeout_seconds: float
+) -> Transport:
+    if name == "gloo":
+        if store is None:
+            raise ValueError("Gloo needs a store to meet through")
+        return GlooTransport(dist.PrefixStore(BACKEND, store), rank, size, timeout_seconds)
+    wire = MpiTransport(timeout_seconds)
+    if (wire.rank, wire.size) != (rank, size):
+        raise UserError(
+            f"This is rank {rank} of {size}, but MPI says rank {wire.rank} of {wire.size}. "
+            "Launch with the mpiexec of the library that mpi4py uses."
+        )
+    return wire
+
+
+def native_mpi_group(transport: Any, name: str, ranks: Sequence[int]) -> TofuGroup:
+    tag = message_tag(transport, name, "collectives")
+    return TofuGroup(name, ranks, transport, NativeMpi(transport, ranks, tag))
+
+
+@dataclass(frozen=True)
+class Site:
+    """What all groups of one run share: the transport, and what is known of the network."""
+
+    transport: Transport
+    topology: Topology | None
+    fabric: cost.Fabric
+    description: str
+
+    @classmethod
+    def find(
+        cls, transport: Transport, shape: str | None, environment: Mapping[str, str]
+    ) -> "Site":
+        """Rank 0 looks and tells the others, so that all agree and only one reads files."""
+        mpi = transport.mpi if isinstance(transport, MpiTransport) else None
+        found: Any = None
+        if transport.rank == 0:
+            try:
+                found = discover(transport.size, shape, environment, mpi)
+            except UserError as error:
+                found = error
+        found = _from_rank_zero(transport, found)
+        if isinstance(found, UserError):
+            raise found
+        topology, where = found
+        if topology and topology.torus.size > 1:
+            fabric = cost.TOFU if mpi else cost.TCP_TORUS
+        else:
+            fabric = cost.MPI_SWITCH if mpi else cost.TCP_SWITCH
+        over = "MPI" if mpi else "Gloo"
+        return cls(transport, topology, fabric, f"tofu collectives over {over}, {where}")
+
+    def grid(self, ranks: Sequence[int]) -> Grid:
+        return self.topology.grid(ranks) if self.topology else Grid.ring(len(ranks))
+
+    def group(
+        self, name: str, ranks: Sequence[int], algorithm: Algorithm | None = None
+    ) -> TofuGroup:
+        """Without an algorithm, the cost model chooses one for each call."""
+        tag = message_tag(self.transport, name, "collectives")
+        executor = Executor(self.transport, ranks, tag, self.grid(ranks), self.fabric, algorithm)
+        return TofuGroup(name, ranks, self.transport, executor)
+
+
+def _from_rank_zero(transport: Transport, value: object) -> Any:
+    tag, size = message_tag(transport, "start", "collectives"), transport.size
+    tree = Executor(transport, range(size), tag, Grid.ring(size), cost.MPI_SWITCH, "doubling")
+    content = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+    length = torch.tensor([len(content)])
+    tree.broadcast(length, 0)
+    if transport.rank > 0:
+        content = content.new_empty(int(length))
+    tree.broadcast(content, 0)
+    return pickle.loads(content.numpy().tobytes())

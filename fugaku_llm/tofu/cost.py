@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from fugaku_llm.tofu.schedules import (
     ALGORITHMS,
+    STREAMS,
     Algorithm,
     Collective,
     Schedule,
@@ -27,6 +28,7 @@ class Fabric:
     """What a rank's CPU spends on sending one message and receiving one."""
     interfaces: int = 6
     """How many links of a node send at once. With one, the network counts as a switch."""
+    added_bytes_per_second: float = math.inf
     message_bytes: int = 4 << 20
     """Buffers are cut into segments until messages are no larger than this."""
 
@@ -56,9 +58,9 @@ TOFU = Fabric(*fit_link(TOFU_PUT_SECONDS), message_seconds=10e-6)
 
 # Round figures for networks that we know little about. Only their ratios matter, and changing
 # one changes the order in which released runs add their gradients.
-TCP_TORUS = Fabric(125e6, 50e-6, message_seconds=40e-6, message_bytes=1 << 20)
-TCP_SWITCH = Fabric(2e9, 50e-6, message_seconds=40e-6, interfaces=1, message_bytes=2 << 20)
-MPI_SWITCH = Fabric(8e9, 2e-6, message_seconds=10e-6, interfaces=1, message_bytes=1 << 20)
+TCP_TORUS = Fabric(125e6, 50e-6, message_seconds=40e-6)
+TCP_SWITCH = Fabric(2e9, 50e-6, message_seconds=40e-6, interfaces=1, added_bytes_per_second=8e9)
+MPI_SWITCH = Fabric(8e9, 2e-6, message_seconds=10e-6, interfaces=1, added_bytes_per_second=8e9)
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,9 @@ def estimate(
     phases = _phases(collective, algorithm, grid, fabric)
     segments = _segments(phases, size, fabric)
     seconds = 0.0
+    if collective == "all_reduce":  # Nowhere else do the algorithms differ in how much they add.
+        added = (grid.size - 1).bit_length() if algorithm == "doubling" else 1 - 1 / grid.size
+        seconds = added * size / fabric.added_bytes_per_second
     for phase in phases:
         wire = phase.load * size / fabric.bytes_per_second
         host = phase.rounds * phase.messages * fabric.message_seconds
@@ -107,7 +112,9 @@ def estimate(
 
 def _segments(phases: list[_Phase], size: int, fabric: Fabric) -> int:
     largest = max((phase.largest for phase in phases), default=0) * size
-    return max(1, math.ceil(largest / fabric.message_bytes))
+    if largest <= fabric.message_bytes:
+        return 1
+    return STREAMS * math.ceil(largest / fabric.message_bytes / STREAMS)
 
 
 def _phases(

@@ -99,14 +99,14 @@ class Torus:
         """
         table = np.zeros((), np.int64)
         for axis in self.folds[fold]:
-            table = np.add.outer(table, np.arange(self.sides[axis]) * self._stride(axis))
+            table = np.add.outer(table, np.arange(self.sides[axis]) * self.stride(axis))
         return table
 
     def project(self, nodes: Integers, fold: int) -> Integers:
         """Each node's offset along one logical axis."""
         along = np.zeros_like(nodes)
         for axis in self.folds[fold]:
-            along += self._coordinate(nodes, axis) * self._stride(axis)
+            along += self._coordinate(nodes, axis) * self.stride(axis)
         return along
 
     def logical_nodes(self) -> Integers:
@@ -115,6 +115,10 @@ class Torus:
         for fold in range(len(self.folds)):
             table = np.add.outer(table, cycle(self.offsets(fold)))
         return table
+
+    def logical_coordinates(self) -> Integers:
+        """A row for each node."""
+        return np.stack(np.unravel_index(self.logical_nodes().argsort(None), self.shape), axis=-1)
 
     def ring_through(self, offsets: Integers, fold: int) -> Integers:
         """Distinct offsets of one logical axis, in the order of a short closed tour."""
@@ -134,7 +138,7 @@ class Torus:
         messages, links = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
         here = sources
         for axis, (side, wraps) in enumerate(zip(self.sides, self.wraps, strict=True)):
-            start, stride = self._coordinate(here, axis), self._stride(axis)
+            start, stride = self._coordinate(here, axis), self.stride(axis)
             move = self._coordinate(targets, axis) - start
             line = here - start * stride
             here = here + move * stride
@@ -148,6 +152,12 @@ class Torus:
                 links.append((node * len(self.sides) + axis) * 2 + (sign < 0))
         return np.concatenate(messages), np.concatenate(links)
 
+    def link_origins(self, links: Integers) -> Integers:
+        return links // (2 * len(self.sides))
+
+    def distances(self, sources: Integers, targets: Integers) -> Integers:
+        return np.bincount(self.route(sources.ravel(), targets.ravel())[0], minlength=sources.size)
+
     def sharing(self, sources: Integers, targets: Integers) -> int:
         """How many of these messages cross the busiest link."""
         links = self.route(sources.ravel(), targets.ravel())[1]
@@ -160,8 +170,8 @@ class Torus:
             return self.sharing(rings, following)
         return self.sharing(np.stack([rings, following]), np.stack([following, rings]))
 
-    def _stride(self, axis: int) -> int:
+    def stride(self, axis: int) -> int:
         return math.prod(self.sides[axis + 1 :])
 
     def _coordinate(self, nodes: Integers, axis: int) -> Integers:
-        return nodes // self._stride(axis) % self.sides[axis]
+        return nodes // self.stride(axis) % self.sides[axis]

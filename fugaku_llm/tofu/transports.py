@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import torch
 import torch.distributed as dist
 
-from fugaku_llm.errors import UserError
+from fugaku_llm.tofu.mpi import load_mpi
 
 Request = tuple[Any, int]
 """The library's handle, and the peer."""
@@ -84,24 +84,9 @@ class GlooTransport:
         return PeerError(self.rank, peer, "closed its connection")
 
 
-def load_mpi() -> Any:
-    """mpi4py's MPI module, initialised at the highest thread level that Fugaku has."""
-    try:
-        import mpi4py
-
-        mpi4py.rc.thread_level = "serialized"
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise UserError(
-            f"The MPI transport needs mpi4py and an MPI library ({error}). "
-            "Install them: pip install mpi4py, and mpich if the system has no MPI."
-        ) from error
-    return MPI
-
-
 class MpiTransport:
-    # A wait this long is for a peer that is computing, so polling can afford to sleep.
-    _BUSY_SECONDS = 0.02
+    # Polling spins, then offers its core to other ranks, then sleeps while a peer computes.
+    _SPIN_SECONDS, _YIELD_SECONDS = 200e-6, 0.02
 
     def __init__(self, timeout_seconds: float) -> None:
         self.mpi = load_mpi()
@@ -131,7 +116,9 @@ class MpiTransport:
         for request, peer in requests:
             while not self._test(request, peer):
                 waited = time.monotonic() - started
-                if waited < self._BUSY_SECONDS:
+                if waited < self._SPIN_SECONDS:
+                    continue
+                if waited < self._YIELD_SECONDS:
                     os.sched_yield()
                 elif waited < self._timeout:
                     time.sleep(min(waited / 200, 1e-3))

@@ -133,7 +133,7 @@ def check_messages(group, ranks):
 
 def check_everything(same_bits=True):
     everyone = list(range(dist.get_world_size()))
-    for ranks in [everyone, everyone[1:], everyone[::2], everyone[:1]]:
+    for ranks in filter(None, [everyone, everyone[1:], everyone[::2], everyone[:1]]):
         group = dist.group.WORLD if ranks is everyone else dist.new_group(ranks)
         if dist.get_rank() not in ranks:
             continue
@@ -150,7 +150,7 @@ def check_everything(same_bits=True):
 
 
 if __name__ == "__main__":
-    from fugaku_llm.tofu.transports import load_mpi
+    from fugaku_llm.tofu.mpi import load_mpi
 
     world = load_mpi().COMM_WORLD
     description = backend.start(
