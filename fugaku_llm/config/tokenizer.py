@@ -35,6 +35,6 @@ class TokenizerSettings(Section):
     path: str | None = Field(default=None, min_length=1)
     """A SentencePiece `.model` file to use instead of training one."""
     sample_bytes: Count | None = None
-    """The most text to train on. By default 1,000 bytes for each piece asked for."""
+    """The most text to train on. By default 500 bytes for each piece asked for."""
     character_coverage: Annotated[Positive, Field(le=1)] = 0.9995
     """The share of the sample's characters that get a piece. The rest are spelt in bytes."""

@@ -26,7 +26,7 @@ class SourceShards(Record):
     content: str
     """Identifies the text or tokens, wherever they lie and however they are split."""
     parts: int
-    supplied: list[SuppliedPair] = []
+    supplied: list[SuppliedPair]
     """The user's own files, for a source of type `shards`."""
 
     def marker(self, part: int) -> Path:

@@ -18,9 +18,11 @@ from fugaku_llm.tokenizer import Tokenizer
 _TOKENS_PER_READ = 1 << 22
 _PROBES = 128
 _TOKENS_PER_PROBE = 512
-# Below this many neighbouring pairs, the edges of sequences could decide the verdict.
-_FEWEST_PAIRS_TO_JUDGE = 50
-_LEAST_AGREEMENT = 0.9
+# A sequence may start or end inside a word or a character.
+_EDGE = 4
+# The right tokenizer gets 1, but for a rare tie. A close relative can reach 0.99.
+_LEAST_AGREEMENT = 0.995
+_FORGIVEN_PAIRS = 3
 _ADVICE = "Set tokenizer.path to the tokenizer that wrote it."
 
 
@@ -32,7 +34,7 @@ def adopt_shard(tokenizer: Tokenizer, pair: SuppliedPair, prefix: Path) -> Shard
     if (agreement := reencoding_agreement(path, index, tokenizer)) < _LEAST_AGREEMENT:
         raise UserError(
             f"{path} was not written with this run's tokenizer: decoded and encoded again, only "
-            f"{agreement:.0%} of its token pairs come back. {_ADVICE}"
+            f"{agreement:.1%} of its token pairs come back. {_ADVICE}"
         )
     documents = len(index.boundaries) - 1
     if 2 * counts[tokenizer.eos_id] < documents:
@@ -85,8 +87,7 @@ def reencoding_agreement(path: Path, index: Index, tokenizer: Tokenizer) -> floa
         for run in np.split(ids, np.flatnonzero(is_special[ids])):
             before = run[~is_special[run]].tolist()
             after = tokenizer.encode(tokenizer.decode(before))
-            # A sequence may start or end inside a word or a character.
-            inner = Counter(pairwise(before[1:-1]))
+            inner = Counter(pairwise(before[_EDGE:-_EDGE]))
             pairs += inner.total()
             survivors += (inner & Counter(pairwise(after))).total()
-    return survivors / pairs if pairs >= _FEWEST_PAIRS_TO_JUDGE else 1.0
+    return survivors / pairs if pairs - survivors > _FORGIVEN_PAIRS else 1.0

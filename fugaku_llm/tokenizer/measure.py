@@ -45,4 +45,4 @@ def measure_compression(
 
 def compression_table(folder: Path) -> pd.DataFrame:
     """One row for each text source: characters per token and byte-fallback share."""
-    return pd.read_csv(folder / COMPRESSION_FILE, converters={"source": str})
+    return pd.read_csv(folder / COMPRESSION_FILE, dtype={"source": str}, keep_default_na=False)

@@ -38,4 +38,5 @@ def _japanese_segmenter() -> Callable[[str], list[str]]:
     import ipadic
 
     tagger = fugashi.GenericTagger(ipadic.MECAB_ARGS)
-    return lambda sentence: [word.white_space + word.surface for word in tagger(sentence)]
+    # MeCab skips spaces, and finds no word in a sentence of nothing else.
+    return lambda sentence: [w.white_space + w.surface for w in tagger(sentence)] or [sentence]

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor
+from sentencepiece import sentencepiece_model_pb2 as schema
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import atomic_path
@@ -25,11 +27,15 @@ class SentencePieceTokenizer(Tokenizer):
         self._processor = SentencePieceProcessor()
         try:
             self._processor.load_from_serialized_proto(model)
-        except (RuntimeError, ValueError):
+            # A file cut between two pieces would load, with a smaller vocabulary.
+            whole = schema.ModelProto.FromString(model).HasField("normalizer_spec")
+        except (DecodeError, RuntimeError, ValueError):
+            whole = False
+        if not whole:
             raise UserError(
                 f"{origin} is not a SentencePiece model, or it is cut short. "
                 "Give the whole `.model` file that SentencePiece wrote."
-            ) from None
+            )
         self.vocab_size = self._processor.vocab_size()
         self.unknown_id = self._processor.unk_id()
         self.checksum = hashlib.sha256(model).hexdigest()

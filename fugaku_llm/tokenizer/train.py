@@ -11,7 +11,7 @@ from fugaku_llm.tokenizer.sample import TextSource, sample_languages
 from fugaku_llm.tokenizer.unigram import learn_pieces
 from fugaku_llm.tokenizer.vocabulary import build_tokenizer
 
-_SAMPLE_BYTES_PER_PIECE = 1000
+_SAMPLE_BYTES_PER_PIECE = 500
 
 
 def train_tokenizer(settings: TokenizerSettings, sources: Sequence[TextSource]) -> Tokenizer:

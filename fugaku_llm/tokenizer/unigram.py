@@ -1,9 +1,11 @@
 """Learn one unigram vocabulary with SentencePiece's trainer."""
 
 import io
+import random
 import re
+import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import sentencepiece
@@ -21,7 +23,6 @@ LONGEST_PIECE = 16
 
 # The trainer gives these a meaning of its own (U+2585 is its unknown character), or drops them.
 _NEVER_LEARNT = frozenset(f"\0\t\n\r{SPACE_MARK}\u2585")
-_WORD_BREAK = "\0"
 _LINES_PER_COUNT = 10_000
 
 
@@ -43,13 +44,17 @@ def learn_pieces(
     learnt = (alphabet & counts.keys()) - _NEVER_LEARNT
     # Cutting lines at the other characters lets any coverage work; the trainer stops at 0.98.
     runs = re.compile(f"[{re.escape(''.join(sorted(learnt | {' '})))}]+")
-    sentences = [run for line in lines for run in runs.findall(line)]
+    sentences: Iterable[str] = (run for line in lines for run in runs.findall(line))
     if words_of is not None:
-        sentences = [_WORD_BREAK.join(words_of(sentence)) for sentence in sentences]
+        # The trainer overlooks a word that is always followed by the same one, unless they are
+        # shuffled apart. With its own pretokenization_delimiter it overlooks most whole words.
+        words = [sys.intern(word) for sentence in sentences for word in words_of(sentence)]
+        random.Random(1).shuffle(words)
+        sentences = words
     scores: dict[str, float] = {}
-    if sentences:
+    if learnt:
         room = size - len(RESERVED) - len(alphabet - learnt)
-        scores = _run_trainer(sentences, room, longest_piece, words_of is not None)
+        scores = _run_trainer(sentences, room, longest_piece)
     total = counts.total() + 1
     for character in sorted(alphabet - scores.keys()):
         scores[character] = float(np.log((counts[character] + 1) / total))
@@ -94,9 +99,7 @@ def _choose_alphabet(counts: Counter[str], size: int, coverage: float, key: str)
     return {*ALWAYS_PIECES, *candidates[:needed]}
 
 
-def _run_trainer(
-    sentences: list[str], room: int, longest_piece: int, has_word_breaks: bool
-) -> dict[str, float]:
+def _run_trainer(sentences: Iterable[str], room: int, longest_piece: int) -> dict[str, float]:
     written = io.BytesIO()
     sentencepiece.set_random_generator_seed(1)
     sentencepiece.SentencePieceTrainer.train(
@@ -115,8 +118,6 @@ def _run_trainer(
         split_digits=True,
         max_sentencepiece_length=longest_piece,
         max_sentence_length=8 * LONGEST_LINE,
-        pretokenization_delimiter=_WORD_BREAK if has_word_breaks else "",
-        train_extremely_large_corpus=sum(map(len, sentences)) > 2**30,
         num_threads=TRAINER_THREADS,
         minloglevel=2,
     )
