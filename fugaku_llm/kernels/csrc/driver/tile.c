@@ -11,18 +11,27 @@
 
 #define CLEAR(i, j) vec sum##i##j = v_set(0);
 #define LOAD_B(i, j) vec b##j = j < vectors ? v_load(b + j * LANES) : v_set(0);
-#define MULTIPLY(i, j) if (j < vectors) sum##i##j = v_fma(broadcast, b##j, sum##i##j);
+#define MULTIPLY(i, j) if (j < vectors) sum##i##j = v_accumulate(factor, b##j, sum##i##j);
 #define MULTIPLY_ROW(i)                                                                            \
     if (i < rows) {                                                                                \
-        vec broadcast = v_set(a[i * a_down]);                                                      \
+        float factor = transposed ? a0[i] : a##i[along];                                             \
         EACH_VECTOR(MULTIPLY, i)                                                                   \
     }
-#define STEP                                                                                       \
+#define STEP(offset)                                                                               \
     {                                                                                              \
-        if (USED(TILE_ROWS - 1, TILE_VECTORS - 1)) prefetch_ahead(b);                              \
+        const int along = offset;                                                                  \
+        if (full) prefetch_ahead(b);                                                               \
         EACH_VECTOR(LOAD_B, 0)                                                                     \
         EACH_ROW(MULTIPLY_ROW)                                                                     \
-        a += a_along, b += b_stride;                                                               \
+        b += b_stride, a0 += transposed ? a_stride : 0;                                            \
+    }
+/* Each row has its own pointer, since SVE's broadcast takes no index register. The empty assembly
+ * stops the compiler from deriving them from one another in every step. */
+#define POINT(i) const float *a##i = t->a + (i < rows ? i * a_stride : 0);
+#define MOVE_ON(i)                                                                                 \
+    if (i < rows && !transposed) {                                                                 \
+        a##i += steps;                                                                             \
+        __asm__("" : "+r"(a##i));                                                                  \
     }
 #define ADD(i, j)                                                                                  \
     if (USED(i, j)) sum##i##j = v_add(sum##i##j, v_load(term + i * stride + j * LANES));
@@ -38,17 +47,19 @@ INLINE void prefetch_ahead(const float *b) {
 }
 
 INLINE void multiply(const tile *t, const int rows, const int vectors, const bool transposed) {
-    const float *a = t->a, *b = t->b;
-    const int64_t a_down = transposed ? 1 : t->a_stride, a_along = transposed ? t->a_stride : 1;
-    const int64_t b_stride = t->b_stride;
+    const bool full = rows == TILE_ROWS && vectors == TILE_VECTORS;
+    const int64_t a_stride = t->a_stride, b_stride = t->b_stride;
+    const float *b = t->b;
     int64_t left = t->depth;
+    EACH_ROW(POINT)
     EACH_SUM(CLEAR)
-    if (rows == TILE_ROWS && vectors == TILE_VECTORS) {
-        /* Unrolled by hand, this loop makes GCC spill accumulators. */
-#pragma GCC unroll 4
-        for (; left > 0; left--) STEP
-    } else {
-        for (; left > 0; left--) STEP
+    for (const int steps = 4; full && left >= steps; left -= steps) {
+        STEP(0) STEP(1) STEP(2) STEP(3)
+        EACH_ROW(MOVE_ON)
+    }
+    for (const int steps = 1; left >= steps; left -= steps) {
+        STEP(0)
+        EACH_ROW(MOVE_ON)
     }
     if (t->bias) {
         const float *term = t->bias;

@@ -23,6 +23,10 @@ INLINE vec v_mul(vec a, vec b) { return _mm256_mul_ps(a, b); }
 INLINE vec v_div(vec a, vec b) { return _mm256_div_ps(a, b); }
 INLINE vec v_sqrt(vec a) { return _mm256_sqrt_ps(a); }
 INLINE vec v_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vec v_accumulate(float a, vec b, vec c) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(c) : "x"(v_set(a)), "x"(b));
+    return c;
+}
 INLINE vec v_max(vec a, vec b) { return _mm256_max_ps(a, b); }
 INLINE vec v_min(vec a, vec b) { return _mm256_min_ps(a, b); }
 INLINE vec v_where_less(vec a, vec b, vec x, vec y) {

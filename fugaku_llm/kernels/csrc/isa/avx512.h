@@ -25,6 +25,14 @@ INLINE vec v_mul(vec a, vec b) { return _mm512_mul_ps(a, b); }
 INLINE vec v_div(vec a, vec b) { return _mm512_div_ps(a, b); }
 INLINE vec v_sqrt(vec a) { return _mm512_sqrt_ps(a); }
 INLINE vec v_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE vec v_accumulate(float a, vec b, vec c) {
+#ifdef __AVX512F__
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(v_set(a)), "v"(b));
+#else /* the tests emulate the intrinsics on processors that lack them */
+    c = v_fma(v_set(a), b, c);
+#endif
+    return c;
+}
 INLINE vec v_max(vec a, vec b) { return _mm512_max_ps(a, b); }
 INLINE vec v_min(vec a, vec b) { return _mm512_min_ps(a, b); }
 INLINE vec v_where_less(vec a, vec b, vec x, vec y) {

@@ -23,6 +23,10 @@ INLINE vec v_mul(vec a, vec b) { return vmulq_f32(a, b); }
 INLINE vec v_div(vec a, vec b) { return vdivq_f32(a, b); }
 INLINE vec v_sqrt(vec a) { return vsqrtq_f32(a); }
 INLINE vec v_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
+INLINE vec v_accumulate(float a, vec b, vec c) {
+    __asm__ volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(c) : "w"(a), "w"(b));
+    return c;
+}
 INLINE vec v_max(vec a, vec b) { return vmaxq_f32(a, b); }
 INLINE vec v_min(vec a, vec b) { return vminq_f32(a, b); }
 INLINE vec v_where_less(vec a, vec b, vec x, vec y) { return vbslq_f32(vcltq_f32(a, b), x, y); }

@@ -23,6 +23,7 @@ INLINE vec v_mul(vec a, vec b) { return a * b; }
 INLINE vec v_div(vec a, vec b) { return a / b; }
 INLINE vec v_sqrt(vec a) { return (vec){sqrtf(a[0]), sqrtf(a[1]), sqrtf(a[2]), sqrtf(a[3])}; }
 INLINE vec v_fma(vec a, vec b, vec c) { return a * b + c; }
+INLINE vec v_accumulate(float a, vec b, vec c) { return a * b + c; }
 INLINE vec v_where_less(vec a, vec b, vec x, vec y) {
     bits less = (bits)(a < b);
     return (vec)(((bits)x & less) | ((bits)y & ~less));

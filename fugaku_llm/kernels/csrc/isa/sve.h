@@ -25,6 +25,10 @@ INLINE vec v_mul(vec a, vec b) { return svmul_f32_x(ALL, a, b); }
 INLINE vec v_div(vec a, vec b) { return svdiv_f32_x(ALL, a, b); }
 INLINE vec v_sqrt(vec a) { return svsqrt_f32_x(ALL, a); }
 INLINE vec v_fma(vec a, vec b, vec c) { return svmla_f32_m(ALL, c, a, b); }
+INLINE vec v_accumulate(float a, vec b, vec c) {
+    __asm__ volatile("fmla %0.s, %3/m, %1.s, %2.s" : "+w"(c) : "w"(v_set(a)), "w"(b), "Upl"(ALL));
+    return c;
+}
 INLINE vec v_max(vec a, vec b) { return svmax_f32_x(ALL, a, b); }
 INLINE vec v_min(vec a, vec b) { return svmin_f32_x(ALL, a, b); }
 INLINE vec v_where_less(vec a, vec b, vec x, vec y) {

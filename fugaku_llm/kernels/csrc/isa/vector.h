@@ -5,6 +5,8 @@
  *   v_set, v_load, v_store  broadcast, and unaligned access
  *   v_load_first, v_store_first   the first n < LANES floats; other lanes load as zero
  *   v_add, v_sub, v_mul, v_div, v_sqrt, v_fma(a, b, c) = a b + c
+ *   v_accumulate            v_fma of one float, pinned in order and to c's register: otherwise GCC
+ *                           reorders an unrolled tile until its accumulators spill
  *   v_max, v_min            give NaN when their second argument is NaN
  *   v_where_less(a, b, x, y)      x where a < b, else y
  *   v_to_exponent           shifts each lane's low bits into the exponent field

@@ -1,0 +1,22 @@
+/* What each kernel computes, in plain loops and double precision. Nothing here writes to the
+ * kernels' own outputs, and nothing is shared with them. Results are dense, and start as zeros. */
+#pragma once
+
+#include "../kernels.h"
+
+void reference_gemm(const fk_product *product, double *c, double *activated, double *row_sums);
+
+void reference_attention(const fk_attention *attention, const float *grad_out, double *out,
+                         double *grad_qkv);
+
+void reference_norm(const fk_norm *norm, const float *bias, float epsilon, const float *grad_y,
+                    double *y, double *grad_x, double *grad_weight, double *grad_bias);
+
+void reference_dropout_add(int64_t rows, int64_t width, const float *x, const float *bias,
+                           const float *residual, const fk_dropout *dropout, double *y);
+
+/* Of one row: its softmax, and as the result its log-sum-exp. */
+double reference_softmax(int64_t width, const double *logits, double *softmax);
+
+/* `state` is one weight and its two moments. */
+void reference_adamw(const fk_adamw *adamw, double grad, double state[3]);

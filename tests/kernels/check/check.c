@@ -1,0 +1,178 @@
+/* Property tests that need no Python, for QEMU and the sanitizers.
+ *
+ *   check TRIALS     every kernel against the reference
+ *   check M N        how evenly an M x N product divides among 48 threads
+ */
+#include "harness.h"
+
+#include "driver/grid.h"
+#include "reference/reference.h"
+
+/* The floats from a matrix's first to its last, which is all that a kernel may touch. */
+static int64_t extent(int64_t rows, int64_t width, int64_t stride) {
+    return rows && width ? (rows - 1) * stride + width : 0;
+}
+
+static fk_matrix random_matrix(int64_t rows, int64_t width) {
+    bool transposed = up_to(1);
+    int64_t lines = transposed ? width : rows, length = transposed ? rows : width;
+    int64_t stride = length + up_to(3), count = extent(lines, length, stride);
+    float *data = random_floats(count);
+    for (int64_t i = 0; i < count; i++)
+        if (i % stride >= length) data[i] = NAN;
+    maybe_poison(data, count);
+    return (fk_matrix){data, stride, transposed ? FK_TRANSPOSED : FK_PLAIN};
+}
+
+/* Also that the gaps between rows still hold the NaN they began with. */
+static void expect_rows(const char *what, const float *found, int64_t stride,
+                        const double *expected, int64_t rows, int64_t width) {
+    for (int64_t i = 0; i < rows; i++)
+        expect(what, found + i * stride, expected + i * width, width, false);
+    for (int64_t i = 0; i < extent(rows, width, stride); i++)
+        if (i % stride >= width && !isnan(found[i])) fail(what, i, found[i], NAN);
+}
+
+static void check_gemm(const fk_context *context) {
+    const int64_t m = random_size(50), n = random_size(150), k = random_size(60);
+    fk_product g = {.m = m, .n = n, .k = k, .c_stride = n + up_to(3)};
+    const int64_t outputs = extent(m, n, g.c_stride);
+    g.a = random_matrix(m, k), g.b = random_matrix(k, n);
+    g.c = nans(outputs), g.bias = maybe_random_floats(n);
+    if (up_to(2) == 0) {
+        for (int64_t i = 0; i < m * n; i++) g.c[i / n * g.c_stride + i % n] = up_to(9);
+        g.addend = g.c, g.addend_stride = g.c_stride;
+    } else {
+        g.addend_stride = n + up_to(3);
+        g.addend = maybe_random_floats(extent(m, n, g.addend_stride));
+    }
+    if (up_to(1)) g.activated = nans(outputs), g.preactivation = maybe_random_floats(outputs);
+    if (g.a.layout == FK_TRANSPOSED) g.row_sums = maybe_random_floats(m);
+    double *c = zeros(m * n), *activated = zeros(m * n), *row_sums = zeros(m);
+    reference_gemm(&g, c, activated, row_sums);
+    /* Packing beforehand must not change a bit. */
+    if (context->threads % 2 == 0) {
+        float *packed = nans(fk_packed_floats(context, k, n));
+        fk_pack(context, k, n, &g.b, packed);
+        g.b = (fk_matrix){packed, 0, FK_PACKED};
+    }
+    if (fk_gemm(context, &g)) fail("status", 0, 1, 0);
+    expect_rows("c", g.c, g.c_stride, c, m, n);
+    if (g.activated) expect_rows("activated", g.activated, g.c_stride, activated, m, n);
+    if (g.row_sums) expect("row_sums", g.row_sums, row_sums, m, false);
+}
+
+static void check_attention(const fk_context *context) {
+    bool wide = up_to(7) == 0;
+    fk_attention a = {.batch = wide ? 1 : random_size(2), .heads = wide ? 1 : 1 + up_to(2)};
+    a.time = random_size(wide ? 75 : 100), a.size = wide ? 144 : 1 + up_to(20);
+    const int64_t rows = a.batch * a.heads * a.time, count = rows * a.size;
+    float *qkv = random_floats(3 * count), *grad_out = random_floats(count);
+    float *grad_qkv = nans(3 * count);
+    maybe_poison(qkv, 3 * count);
+    a.qkv = qkv, a.out = nans(count), a.log_sums = nans(rows), a.dropout = random_dropout(rows);
+    double *out = zeros(count), *expected_grad = zeros(3 * count);
+    reference_attention(&a, grad_out, out, expected_grad);
+    if (fk_attention_forward(context, &a) || fk_attention_backward(context, &a, grad_out, grad_qkv))
+        fail("status", 0, 1, 0);
+    /* Within a tile, a masked weight of 0 still multiplies a later position's NaN. */
+    expect("out", a.out, out, count, true);
+    expect("grad_qkv", grad_qkv, expected_grad, 3 * count, true);
+}
+
+static void check_norm(const fk_context *context) {
+    const int64_t rows = random_size(100), width = 4 + up_to(200), count = rows * width;
+    float *x = random_floats(count), *bias = random_floats(width), *grad_y = random_floats(count);
+    maybe_poison(x, count);
+    fk_norm norm = {rows, width, x, random_floats(width), nans(rows), nans(rows)};
+    float *y = nans(count), *grad_x = nans(count), *sums = random_floats(2 * width);
+    double *expected = zeros(2 * count), *expected_sums = zeros(2 * width);
+    for (int64_t j = 0; j < 2 * width; j++) expected_sums[j] = sums[j];
+    reference_norm(&norm, bias, 1e-5f, grad_y, expected, expected + count, expected_sums,
+                   expected_sums + width);
+    fk_norm_forward(context, &norm, bias, 1e-5f, y);
+    if (fk_norm_backward(context, &norm, grad_y, grad_x, sums, sums + width)) fail("status", 0, 1, 0);
+    expect("y", y, expected, count, false);
+    expect("grad_x", grad_x, expected + count, count, false);
+    expect("grad_weight and grad_bias", sums, expected_sums, 2 * width, false);
+}
+
+static void check_dropout_add(const fk_context *context) {
+    const int64_t rows = random_size(100), width = random_size(200), count = rows * width;
+    float *x = random_floats(count), *y = nans(count);
+    float *bias = maybe_random_floats(width), *residual = maybe_random_floats(count);
+    maybe_poison(x, count);
+    fk_dropout dropout = random_dropout(rows);
+    double *expected = zeros(count);
+    reference_dropout_add(rows, width, x, bias, residual, &dropout, expected);
+    fk_dropout_add(context, rows, width, x, bias, residual, &dropout, y);
+    expect("y", y, expected, count, false);
+}
+
+static void check_softmax(const fk_context *context) {
+    const int64_t rows = random_size(60), width = 1 + up_to(300), stride = width + up_to(3);
+    const float spread = up_to(1) ? 1 : 64;
+    float *logits = random_floats(extent(rows, width, stride));
+    float *maxima = nans(rows), *sums = nans(rows);
+    maybe_poison(logits, extent(rows, width, stride));
+    double *softmax = zeros(rows * width), *log_sums = zeros(rows);
+    for (int64_t i = 0; i < rows; i++) {
+        double *row = softmax + i * width;
+        for (int64_t j = 0; j < width; j++) row[j] = logits[i * stride + j] *= spread;
+        log_sums[i] = reference_softmax(width, row, row);
+    }
+    fk_exponentiate_rows(context, rows, width, logits, stride, maxima, sums);
+    for (int64_t i = 0; i < rows; i++) {
+        for (int64_t j = 0; j < width; j++) logits[i * stride + j] /= sums[i];
+        expect("softmax", logits + i * stride, softmax + i * width, width, false);
+        maxima[i] += logf(sums[i]);
+    }
+    expect("log_sums", maxima, log_sums, rows, false);
+}
+
+static void check_optimizer(const fk_context *context) {
+    const int64_t count = random_size(up_to(1) ? 70 : 12000);
+    fk_adamw adamw = {0.1, 0.9, 0.95, up_to(1) ? 1e-8 : 0.1, 0.1, 1 + up_to(50), 0.5};
+    float *grad = random_floats(count), *state[3];
+    double *expected[3], squares = 0;
+    maybe_poison(grad, count);
+    for (int s = 0; s < 3; s++) state[s] = random_floats(count), expected[s] = zeros(count);
+    for (int64_t i = 0; i < count; i++) {
+        double one[3] = {state[0][i], state[1][i], state[2][i] = fabsf(state[2][i])};
+        reference_adamw(&adamw, grad[i], one);
+        for (int s = 0; s < 3; s++) expected[s][i] = one[s];
+        squares += (double)grad[i] * grad[i];
+    }
+    fk_adamw_update(context, &adamw, count, state[0], grad, state[1], state[2]);
+    for (int s = 0; s < 3; s++) expect("state", state[s], expected[s], count, false);
+    expect("squares", &(float){fk_sum_of_squares(context, count, grad)}, &squares, 1, false);
+}
+
+/* The mean thread's arithmetic over the busiest one's, counting whole tiles. */
+static double balance(int64_t m, int64_t n, bool packed, int64_t threads) {
+    int64_t busiest = 0;
+    for (int64_t index = 0; index < threads; index++) {
+        region r = thread_region(m, n, packed, index, threads);
+        int64_t rows = round_up(r.rows.end - r.rows.begin, TILE_ROWS);
+        busiest = max(busiest, rows * round_up(r.columns.end - r.columns.begin, PANEL));
+    }
+    return (double)m * n / threads / busiest;
+}
+
+int main(int argc, char **argv) {
+    if (argc == 3) {
+        int64_t m = atol(argv[1]), n = atol(argv[2]);
+        printf("%.3f\n", fmin(balance(m, n, false, 48), balance(m, n, true, 48)));
+        return 0;
+    }
+    int64_t trials = argc == 2 ? atol(argv[1]) : 100;
+    printf("%ld-bit vectors; SVE %s\n", (long)fk_vector_bits(),
+           fk_cpu_supports("sve") ? "found" : "not found");
+    run_trials("gemm", check_gemm, 3 * trials);
+    run_trials("attention", check_attention, trials);
+    run_trials("norm", check_norm, trials);
+    run_trials("dropout_add", check_dropout_add, trials);
+    run_trials("softmax", check_softmax, trials);
+    run_trials("optimizer", check_optimizer, trials);
+    return 0;
+}
