@@ -12,6 +12,7 @@ from torch import nn
 
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.kernels.tuned import TunedKernels
 from fugaku_llm.model.layers import (
     GPT,
     Block,
@@ -23,6 +24,7 @@ from fugaku_llm.model.layers import (
     share_of,
 )
 from fugaku_llm.model.tensor_parallel import TensorGroup
+from fugaku_llm.train.lean_zero import LeanZero
 from fugaku_llm.train.workarounds import deepspeed, quietly
 
 _pipe = deepspeed.runtime.pipe
@@ -64,7 +66,7 @@ def _config(blueprint: Blueprint, train: TrainSettings, parallel: ParallelSettin
 
 def _tensor_group(topology: Any) -> TensorGroup:
     mine = TensorGroup()
-    for ranks in topology.get_axis_comm_lists("model") if topology.get_dim("model") > 1 else ():
+    for ranks in topology.get_axis_comm_lists("model"):
         group = dist.new_group(ranks)
         if dist.get_rank() in ranks:
             mine = TensorGroup(
@@ -123,7 +125,8 @@ class Engine:
         topology = _pipe.topology.PipeModelDataParallelTopology(
             num_pp=parallel.pipeline, num_mp=parallel.tensor, num_dp=parallel.data
         )
-        blueprint = replace(blueprint, ranks=_tensor_group(topology))
+        if parallel.tensor > 1:
+            blueprint = replace(blueprint, ranks=_tensor_group(topology))
         self._staged = parallel.zero == 1
         with quietly():
             if self._staged:
@@ -140,6 +143,8 @@ class Engine:
                 config=config,
                 mpu=None if self._staged else self.grid,
             )
+        if self._staged and isinstance(blueprint.kernels, TunedKernels):
+            LeanZero(self.optimizer, blueprint.kernels.library)
         self.micro_batch = micro_batch_size(train, parallel)
         self.micro_batches = train.global_batch // (parallel.data * self.micro_batch)
 

@@ -13,6 +13,7 @@ from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.kernels import select_kernels
 from fugaku_llm.model.layers import Blueprint, MicroBatch
+from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.model.weights import WeightSource
 from fugaku_llm.train.engine import Engine, micro_batch_size
 from fugaku_llm.train.schedule import Schedule
@@ -47,7 +48,9 @@ class Trainer:
         train: TrainSettings,
         parallel: ParallelSettings,
         dropout: float = 0.0,
+        ranks: TensorGroup | None = None,
     ) -> None:
+        """`ranks` stands in for absent tensor ranks, to time one rank's share of a model."""
         apply_workarounds()
         deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
         dtype, size = DTYPES[train.precision], micro_batch_size(train, parallel)
@@ -61,7 +64,7 @@ class Trainer:
             keep_packed=parallel.zero < 3 and parallel.data * size < train.global_batch,
         )
         blueprint = Blueprint(
-            architecture, self.kernels, dtype=dtype, dropout=dropout, seed=train.seed
+            architecture, self.kernels, ranks or TensorGroup(), dtype, dropout, train.seed
         )
         self.engine = Engine(blueprint, train, parallel)
         self.state = OptimizerState(self.engine)
