@@ -1,0 +1,97 @@
+"""What the compute suites share: the shapes, their options, and a fair footing for peers."""
+
+import ctypes
+import os
+from argparse import ArgumentParser, ArgumentTypeError
+from dataclasses import dataclass
+from typing import Any
+
+from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.errors import UserError
+
+
+@dataclass(frozen=True)
+class Shape:
+    """One micro-batch on one of `tensor` ranks that share each layer."""
+
+    model: Architecture
+    batch: int
+    tensor: int = 1
+
+    @property
+    def tokens(self) -> int:
+        return self.batch * self.model.context
+
+    @property
+    def flop(self) -> float:
+        return self.model.flop_per_token * self.tokens / self.tensor
+
+    def linear_layers(self) -> dict[str, tuple[int, int]]:
+        """This rank's (inputs, outputs) of each."""
+        hidden, share = self.model.hidden, self.model.hidden // self.tensor
+        layers = {
+            "qkv": (hidden, 3 * share),
+            "out": (share, hidden),
+            "up": (hidden, 4 * share),
+            "down": (4 * share, hidden),
+        }
+        return layers | ({"head": (hidden, self.model.vocab_size)} if self.tensor == 1 else {})
+
+
+SHAPES = {
+    "tiny": Shape(Architecture(layers=4, hidden=256, heads=4, context=256, vocab_size=8192), 8),
+    "small": Shape(Architecture(layers=6, hidden=512, heads=8, context=512, vocab_size=16384), 2),
+    # A layer cannot train alone, so it gets the smallest vocabulary: 1.2% of the arithmetic.
+    "13b": Shape(Architecture(layers=1, hidden=5184, heads=36, context=2048, vocab_size=768), 1, 6),
+}
+
+
+def count(text: str) -> int:
+    if not (text.isdecimal() and int(text) > 0):
+        raise ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
+    return int(text)
+
+
+def add_common_arguments(parser: ArgumentParser, shapes: list[str], rounds: int) -> None:
+    parser.add_argument("--threads", type=count, default=1, help="default: 1")
+    parser.add_argument(
+        "--shapes",
+        nargs="+",
+        choices=list(SHAPES),
+        default=shapes,
+        help=f"13b is one rank's share of a 13B layer at TP6 (default: {' '.join(shapes)})",
+    )
+    parser.add_argument(
+        "--rounds",
+        type=count,
+        default=rounds,
+        help=f"turns that each contestant gets; its fastest counts (default: {rounds})",
+    )
+
+
+def check_threads(threads: int) -> None:
+    cores = len(os.sched_getaffinity(0))
+    if threads > cores:
+        raise UserError(f"--threads {threads} is more than the {cores} cores this process may use.")
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc returning memory to the system, which costs peers a page fault every 4 KiB."""
+    trim_threshold, mmap_max = -1, -4
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(trim_threshold, -1)
+        mallopt(mmap_max, 0)
+
+
+def machine_facts(threads: int, kernels: str, peak: float) -> dict[str, Any]:
+    import torch
+
+    from fugaku_llm.kernels.tuning import processor
+
+    return {
+        "processor": processor(),
+        "threads": threads,
+        "kernels": kernels,
+        "torch": torch.__version__,
+        "peak_gflops": round(peak / 1e9, 1),
+    }

@@ -1,0 +1,141 @@
+"""One contestant in a process of its own, so that its memory and its settings are its own too."""
+
+import math
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fugaku_llm.bench.compute import Shape, keep_freed_memory
+from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.config.train import TrainSettings
+
+OURS = "ours"
+# Peers keep freed memory and get huge pages. `lean-stock` shows PyTorch's allocator as it comes.
+PEERS = ("lean-stock", "lean", "lean-compiled", "transformers", "transformers-compiled")
+
+_PROFILED = {
+    "gemm": ("gemm", "pack"),
+    "attention": ("attention", "attention_gradient"),
+    "softmax": ("exponentiate_rows",),
+    "layer_norm": ("layer_norm", "layer_norm_gradient"),
+    "optimizer": ("sum_of_squares", "adamw"),
+}
+
+
+@dataclass(frozen=True)
+class Turn:
+    seconds: float
+    peak_bytes: int
+    """Resident memory so far, above that of the process with its imports and no model."""
+    profile: dict[str, float]
+
+
+class Contestant:
+    def __init__(self, name: str, shape: Shape, micro_batches: int, threads: int) -> None:
+        if name not in (OURS, "lean-stock"):
+            os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
+            keep_freed_memory()
+        import torch
+
+        torch.set_num_threads(threads)
+        torch.manual_seed(0)
+        self._name, self._shape = name, shape
+        self._profile: Counter[str] = Counter()
+        self._train = TrainSettings(
+            lr=1e-4,
+            global_batch=shape.batch * micro_batches,
+            micro_batch=shape.batch,
+            threads=threads,
+        )
+        self._step = self._trainer() if name == OURS else self._peer()
+
+    def _mark_idle(self) -> None:
+        self._idle = _memory("VmRSS")
+
+    def _trainer(self) -> Callable[[Any], float]:
+        import torch.distributed as dist
+
+        from fugaku_llm.model.tensor_parallel import TensorGroup
+        from fugaku_llm.model.weights import RandomWeights
+        from fugaku_llm.tofu import backend
+        from fugaku_llm.train.trainer import Trainer
+
+        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+        backend.start(
+            rank=0,
+            world_size=1,
+            collectives="tofu",
+            transport="gloo",
+            store=dist.HashStore(),
+            timeout_seconds=60,
+        )
+        self._mark_idle()
+        # The other tensor ranks are absent, as they are for the peers.
+        alone = TensorGroup(size=self._shape.tensor, all_reduce=lambda *_, **__: None)
+        trainer = Trainer(self._shape.model, self._train, ParallelSettings(data=1), ranks=alone)
+        trainer.load(RandomWeights(self._shape.model, seed=0, std=0.02))
+        for kind, methods in _PROFILED.items():
+            for method in methods:
+                self._time(vars(trainer.kernels)["library"], method, kind)
+        return lambda tokens: trainer.step(lambda i: tokens[i % len(tokens)].numpy()).loss
+
+    def _time(self, owner: object, method: str, kind: str) -> None:
+        function = getattr(owner, method)
+
+        def timed(*arguments: Any, **options: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*arguments, **options)
+            self._profile.update({kind: time.perf_counter() - start})
+            return result
+
+        setattr(owner, method, timed)
+
+    def _peer(self) -> Callable[[Any], float]:
+        import torch._dynamo  # An optimizer imports it, and imports are not the step's memory.
+
+        from fugaku_llm.bench.step import peers
+
+        torch.set_flush_denormal(True)
+        lean = self._name.startswith("lean")
+        if not lean:
+            import transformers.models.gpt2.modeling_gpt2  # noqa: F401
+        self._mark_idle()
+        model = peers.LeanGPT(self._shape) if lean else peers.TransformersGPT(self._shape)
+        return peers.training_step(model, self._train, compiled=self._name.endswith("compiled"))
+
+    def take_turn(self) -> Turn:
+        import torch
+
+        model = self._shape.model
+        size = self._train.global_batch, model.context + 1
+        tokens = torch.randint(model.vocab_size // self._shape.tensor, size)
+        self._profile.clear()
+        start = time.perf_counter()
+        loss = self._step(tokens)
+        seconds = time.perf_counter() - start
+        if not math.isfinite(loss):
+            raise ArithmeticError(f"{self._name} reached a loss of {loss}")
+        return Turn(seconds, _memory("VmHWM") - self._idle, dict(self._profile))
+
+
+def _memory(field: str) -> int:
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
+
+
+_resident: list[Contestant] = []
+
+
+def move_in(name: str, shape: Shape, micro_batches: int, threads: int) -> None:
+    """Build this process's contestant, and take the first step, which compiles and allocates."""
+    _resident.append(Contestant(name, shape, micro_batches, threads))
+    take_turn()
+
+
+def take_turn() -> Turn:
+    return _resident[0].take_turn()
