@@ -1,6 +1,8 @@
 """What the Snakemake process does around the jobs: planning, locking, and first and last words."""
 
+import logging
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -13,6 +15,7 @@ from types import FrameType
 from typing import Any
 
 import psutil
+from snakemake.logging import logger as snakemake_logger
 from snakemake_interface_common.exceptions import WorkflowError
 
 from fugaku_llm.bundle import SCRIPTS
@@ -73,6 +76,15 @@ def _pass_on_sigterm() -> None:
         signal.signal(signal.SIGTERM, handle)
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """Drop the scheduler's chatter, and its echo of a command whose job has explained itself."""
+    message = str(record.msg)
+    echo = (
+        message.startswith("RuleException") and str(SCRIPTS) in message and "status 1." in message
+    )
+    return not (echo or re.match(r"Select jobs to execute|Execute \d+ jobs", message))
+
+
 class Driver:
     def __init__(
         self, config: Mapping[str, Any], files: Sequence[Path], *, main: bool, dry_run: bool
@@ -100,6 +112,7 @@ class Driver:
     def start(self) -> None:
         shutil.rmtree(failure_folder(self._plan_file), ignore_errors=True)
         _pass_on_sigterm()
+        snakemake_logger.addFilter(_is_news)
         with _without_traceback():
             record_run(self.plan)
             refresh_results(self.plan)

@@ -57,7 +57,6 @@ class Loop:
         resumed = self._keeper.resume()
         if resumed is None:
             self._trainer.load(self._first_weights())
-        self._saved_step = self._trainer.steps_done
         self._metrics = self._open_metrics(resumed) if self._leads else None
 
     def _claim_folder(self) -> None:
@@ -185,16 +184,13 @@ class Loop:
         scale = f" at loss scale {step.loss_scale:g}" if self._train.precision == "fp16" else ""
         log.warning("Step %d is skipped: its gradient is not finite%s.", trainer.steps_done, scale)
         if trainer.skipped_in_a_row >= self._train.max_skipped_steps:
-            kept = f"The checkpoint of step {self._saved_step} is intact."
             raise UserError(
                 f"{trainer.skipped_in_a_row} steps in a row had a non-finite gradient "
                 f"(train.max_skipped_steps), up to step {trainer.steps_done}. "
-                f"{kept if self._saved_step else 'Nothing was saved yet.'} "
                 "Lower train.lr, lengthen the warm-up, or use fp32."
             )
 
     def _save(self) -> None:
         with self._clock.saving():
             self._keeper.save()
-        self._saved_step = self._trainer.steps_done
-        log.info("Saved the checkpoint of step %d.", self._saved_step)
+        log.info("Saved the checkpoint of step %d.", self._trainer.steps_done)

@@ -71,9 +71,8 @@ def pretrain(settings: Settings, plan: TrainPlan) -> None:
     except (UserError, OSError) as error:
         if (message := plain_message(error)) is None:
             raise
-        saved = plan.folder.checkpoints()
-        if saved and "checkpoint" not in message.split("(")[0]:
-            message += f"\nThe next run continues from the checkpoint of step {saved[-1]}."
+        if saved := plan.folder.checkpoints():
+            message += f"\nThe newest checkpoint is that of step {saved[-1]}."
         raise UserError(message) from None
     if done < steps:
         raise StoppedEarly(

@@ -1,6 +1,7 @@
 """Imported by the process that local ranks fork from, so that they share one slow import."""
 
 import gc
+import importlib
 import signal
 
 from fugaku_llm.train.launch.supervisor import STOP_SIGNALS
@@ -9,7 +10,8 @@ from fugaku_llm.train.launch.supervisor import STOP_SIGNALS
 for _number in STOP_SIGNALS:
     signal.signal(_number, signal.SIG_IGN)
 
-import fugaku_llm.train.launch.rank  # noqa: E402
-import fugaku_llm.train.loop  # noqa: E402, F401
+# Any optimizer imports the first of these when it is built.
+for _name in ("torch._dynamo", "fugaku_llm.train.launch.rank", "fugaku_llm.train.loop"):
+    importlib.import_module(_name)
 
 gc.freeze()
