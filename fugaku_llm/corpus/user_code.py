@@ -6,12 +6,12 @@ Planning only parses the named file, since importing it could be slow or need an
 import ast
 import importlib
 import importlib.util
-import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
@@ -116,28 +116,27 @@ def _bound_name(node: ast.AST) -> str | None:
     return None
 
 
-def _signature(arguments: ast.arguments) -> inspect.Signature:
+def _signature(arguments: ast.arguments) -> Signature:
     """The parsed signature, with None for every default."""
-    Parameter = inspect.Parameter
-    ordered = [(a.arg, Parameter.POSITIONAL_ONLY) for a in arguments.posonlyargs]
-    rows: list[tuple[str, Any, bool]] = []
-    required = len(ordered) + len(arguments.args) - len(arguments.defaults)
-    named = [(a.arg, Parameter.POSITIONAL_OR_KEYWORD) for a in arguments.args]
-    for index, (name, kind) in enumerate([*ordered, *named]):
-        rows.append((name, kind, index >= required))
+    ordered = [*arguments.posonlyargs, *arguments.args]
+    required = len(ordered) - len(arguments.defaults)
+    rows: list[tuple[str, Any, bool]] = [
+        (argument.arg, Parameter.POSITIONAL_OR_KEYWORD, index >= required)
+        for index, argument in enumerate(ordered)
+    ]
     if arguments.vararg:
         rows.append((arguments.vararg.arg, Parameter.VAR_POSITIONAL, False))
     for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
         rows.append((argument.arg, Parameter.KEYWORD_ONLY, default is not None))
     if arguments.kwarg:
         rows.append((arguments.kwarg.arg, Parameter.VAR_KEYWORD, False))
-    return inspect.Signature(
+    return Signature(
         [Parameter(n, k, default=None if optional else Parameter.empty) for n, k, optional in rows]
     )
 
 
 def _check_call(
-    use: str, signature: inspect.Signature, options: Mapping[str, Any], positional: int
+    use: str, signature: Signature, options: Mapping[str, Any], positional: int
 ) -> None:
     parameters = list(signature.parameters.values())[positional:]
     if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):

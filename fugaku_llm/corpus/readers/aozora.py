@@ -36,7 +36,7 @@ _ACCENTED = re.compile(
 
 def body_of(text: str) -> str:
     legend = _LEGEND.search(text, 0, _LEGEND_WITHIN)
-    if legend and re.search("について|：ルビ|［＃", legend[0]):
+    if legend and re.search("(記号|表記)について|：ルビ|［＃", legend[0]):
         text = f"{text[: legend.start()]}\n{text[legend.end() :]}"
     if footer := FOOTER.search(text):
         text = text[: footer.start()].rstrip().rstrip("-")

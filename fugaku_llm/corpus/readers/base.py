@@ -62,6 +62,10 @@ class Item(NamedTuple):
     load: Callable[[], Any]
 
 
+def loaded(offset: int, place: str, row: Any) -> Item:
+    return Item(offset, place, lambda: row)
+
+
 def failing(offset: int, error: Exception) -> Item:
     """Lets the one job that owns `offset` report or count a problem."""
 
@@ -88,7 +92,7 @@ class Entry:
     head: bytes
     size: int
     """Estimated, for compressed data."""
-    start: int = 0
+    start: float = 0
     """No item before this offset is wanted, so a reader may seek."""
 
     def read_all(self, limit: int) -> bytes:
@@ -129,6 +133,7 @@ def stream_of(chunks: Iterator[bytes]) -> IO[bytes]:
     return io.BufferedReader(_ChunkStream(chunks))
 
 
-def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
-    while chunk := stream.read(CHUNK_BYTES):
+def chunks_of(stream: Any) -> Iterator[bytes]:
+    # read1 hands over what precedes a cut, where read would lose it.
+    while chunk := stream.read1(CHUNK_BYTES):
         yield chunk

@@ -50,14 +50,8 @@ def estimated_size(name: str, size: int) -> int:
 
 
 def is_archive(head: bytes) -> bool:
-    return head.startswith((b"PK\x03\x04", b"PK\x05\x06")) or (
-        head[257:263]
-        in (
-            b"ustar\0",
-            b"ustar ",
-        )
-        and b"\0" in head[:157]
-    )
+    is_tar = head[257:262] == b"ustar" and b"\0" in head[:257]
+    return is_tar or head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
 
 
 @contextmanager
@@ -143,8 +137,7 @@ class Unpacker:
     def _guarded(self, stream: Any, *, counted: bool) -> IO[bytes]:
         def chunks() -> Iterator[bytes]:
             with _unpacking():
-                # read1 hands over what precedes a cut, where read would lose it.
-                while chunk := stream.read1(2**18):
+                for chunk in chunks_of(stream):
                     self._expanded += len(chunk) * counted
                     if self._expanded > EXPANSION_ALLOWANCE + MAX_EXPANSION * self._file.tell():
                         raise UserError(
@@ -190,12 +183,11 @@ def _peek(stream: IO[bytes]) -> tuple[IO[bytes], bytes]:
     def rest(damage: Damaged | None) -> Iterator[bytes]:
         if damage:
             raise damage
-        while chunk := stream.read1(2**18):  # type: ignore[attr-defined]
-            yield chunk
+        yield from chunks_of(stream)
 
     start, damage = bytearray(), None
     try:
-        for chunk in rest(None):
+        for chunk in chunks_of(stream):
             start += chunk
             if len(start) >= HEAD_BYTES:
                 break

@@ -94,6 +94,8 @@ def _column_names(header: list[str], fields: Sequence[str]) -> list[str]:
         found = [i for i, name in enumerate(names) if name == field] or [
             i for i, name in enumerate(names) if _folded(name) == _folded(field)
         ]
+        if not found:
+            raise MissingField(field, names)
         if len(found) > 1:
             raise Damaged("malformed CSV", f"has {len(found)} columns '{field}'. Rename one.")
         names[found[0]] = field
@@ -118,6 +120,8 @@ def _find_layout(head: str, fields: Sequence[str]) -> _Layout:
                 candidates.append(((min(filled, 2), -index, len(row)), separator, index))
                 if filled > 1:
                     break
+    if not candidates and not fields:
+        raise Damaged("malformed CSV", "has no header row.")
     if not candidates:
         present = [cell.strip() for cell in _find_layout(head, ()).header]
         absent = next((f for f in fields if _folded(f) not in map(_folded, present)), fields[0])

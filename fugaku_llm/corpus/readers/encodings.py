@@ -120,8 +120,11 @@ def _is_utf8(head: bytes, least: int) -> bool:
     """Also true of UTF-8 with a few bad bytes, which must fail and not pass as another encoding."""
     decoder = codecs.getincrementaldecoder("utf-8")("ignore")
     text = decoder.decode(head)
-    bad_bytes = len(head) - len(text.encode()) - len(decoder.getstate()[0])
+    unfinished = len(decoder.getstate()[0])
+    bad_bytes = len(head) - len(text.encode()) - unfinished
     wide_characters = len(text) - len(text.encode("ascii", "ignore"))
+    # One last high byte may be the é of café, unless it is only the head that ends there.
+    wide_characters += unfinished > 1 or (unfinished and len(head) == HEAD_BYTES)
     return wide_characters >= max(least, 3 * bad_bytes)
 
 

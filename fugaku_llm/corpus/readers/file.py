@@ -50,7 +50,7 @@ def read_file(
     format: str,
     options: Options,
     skipped: Counter[str],
-    start: int = 0,
+    start: float = 0,
     stop: float = math.inf,
 ) -> Iterator[Document]:
     """The documents at offsets from `start` up to `stop`, with ids that begin with `name`.
@@ -114,7 +114,7 @@ def _label(path: Path, member: str, item: Item, damage: Damaged) -> str:
     return f"{path}{member}{f', {unit} {place[1:]}' if place else ''}"
 
 
-def _items(path: Path, format: str, options: Options, start: int) -> Iterator[tuple[str, Item]]:
+def _items(path: Path, format: str, options: Options, start: float) -> Iterator[tuple[str, Item]]:
     """Each item with the member it is in. Damage, too, comes as an item, which fails to load."""
     try:
         with path.open("rb") as file:
@@ -122,7 +122,9 @@ def _items(path: Path, format: str, options: Options, start: int) -> Iterator[tu
             stream, head = unpacker.decompress(file)
             if head.startswith(b"version https://git-lfs"):
                 raise Damaged("Git LFS pointer", "only points to its data. Run `git lfs pull`.")
-            if kinds.kind_of(path.name) == kinds.BINARY and not options.format:
+            if kinds.kind_of(path.name) == kinds.BINARY and (
+                is_archive(head) or not options.format
+            ):
                 raise Damaged("not text", "is not a text file. Save it as text, CSV or JSON.")
             if format == kinds.ARCHIVE or is_archive(head):
                 yield from _archive_items(unpacker, stream, head, options, start)
@@ -137,15 +139,16 @@ def _items(path: Path, format: str, options: Options, start: int) -> Iterator[tu
 
 
 def _archive_items(
-    unpacker: Unpacker, stream: IO[bytes], head: bytes, options: Options, start: int
+    unpacker: Unpacker, stream: IO[bytes], head: bytes, options: Options, start: float
 ) -> Iterator[tuple[str, Item]]:
-    base = 0
+    base, matched = 0, False
     try:
         for member in unpacker.members(stream, head):
             patterns = [glob for glob in options.members if kinds.matches(member.name, glob)]
             hidden = any(map(kinds.is_hidden, member.name.replace("../", "").split("/")))
             if hidden or (options.members and not patterns):
                 continue
+            matched = True
             named = any(kinds.names_member(member.name, glob) for glob in patterns)
             format = kinds.choose_format(member.name, options.format, named=named)
             if format in (None, kinds.ARCHIVE):
@@ -159,6 +162,8 @@ def _archive_items(
             base += size
     except Damaged as damage:
         yield "", failing(base, damage)
+    if not matched and options.members:
+        yield "", failing(base, Unwanted("archive in which `members` matches nothing"))
 
 
 def _member_items(

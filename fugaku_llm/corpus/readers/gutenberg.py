@@ -32,6 +32,7 @@ def body_of(text: str) -> str:
         text = text[start.end() :]
     if end := _END.search(text):
         text = text[: end.start()]
+    text = "\n".join(line.rstrip() for line in text.split("\n"))
     # Each paragraph keeps the blank lines after it.
     paragraphs = re.split(r"(?<=\n\n)(?=.)", text.strip("\n"))
     middle = range(_FRONT_PARAGRAPHS, len(paragraphs) - _BACK_PARAGRAPHS)

@@ -8,7 +8,15 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from fugaku_llm.corpus.readers.base import Damaged, Entry, Item, Options, Unwanted, too_large
+from fugaku_llm.corpus.readers.base import (
+    Damaged,
+    Entry,
+    Item,
+    Options,
+    Unwanted,
+    loaded,
+    too_large,
+)
 from fugaku_llm.corpus.readers.lines import Line, Text
 
 # Not strict: a raw tab inside a string has only one meaning.
@@ -25,11 +33,7 @@ def items(entry: Entry, options: Options) -> Iterator[Item]:
         return
     cursor = _Cursor(text.chunks(), options.max_document_bytes)
     for number, row in enumerate(_rows(cursor, _shared_path(options.text_field)), 1):
-        yield Item(cursor.offset, f":{number}", partial(_same, row))
-
-
-def _same(row: Any) -> Any:
-    return row
+        yield loaded(cursor.offset, f":{number}", row)
 
 
 def _has_a_row_per_line(head: str, format: str) -> bool:

@@ -21,7 +21,7 @@ _SUFFIXES = {
     "gettext": "mo po",
     ARCHIVE: "zip whl tar tgz tbz2 txz tzst",
     BINARY: "pdf doc docx xls xlsx ods odt ppt pptx epub png jpg jpeg gif ico svg woff woff2 ttf "
-    "mp3 mp4 bin idx npy arrow pyc so 7z rar",
+    "mp3 mp4 bin idx npy arrow db sqlite pkl pyc so 7z rar",
     "other": "css yaml yml toml xml ini cfg lock log bak tmp md5 sha256",
 }
 _KINDS = {f".{suffix}": kind for kind, names in _SUFFIXES.items() for suffix in names.split()}

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fugaku_llm.corpus.readers.base import CHUNK_BYTES, Damaged, Entry, Options, too_large
+from fugaku_llm.corpus.readers.base import Damaged, Entry, Options, chunks_of, too_large
 from fugaku_llm.corpus.readers.encodings import choose_encoding, decode, undecodable
 
 # Past this offset a line is known by its byte, so that a job can seek instead of counting lines.
@@ -32,18 +32,18 @@ class Text:
     def chunks(self) -> Iterator[str]:
         decoder = codecs.getincrementaldecoder(self._codec)()
         try:
-            yield from map(decoder.decode, self._raw_chunks())
+            yield from map(decoder.decode, chunks_of(self._entry.stream))
             yield decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:
             raise undecodable(error, self._codec) from None
 
-    def lines(self, start: int = 0) -> Iterator[Line]:
+    def lines(self, start: float = 0) -> Iterator[Line]:
         """Every line from offset `start` on, and perhaps earlier ones."""
         offset = 0
         if start > NUMBERED_BYTES and self._entry.stream.seekable() and not self._wide:
             # The first line read is then the tail of one that began before `start`.
-            offset = self._entry.stream.seek(start - 1)
-        chunks = map(str.encode, self.chunks()) if self._wide else self._raw_chunks()
+            offset = self._entry.stream.seek(int(start) - 1)
+        chunks = map(str.encode, self.chunks()) if self._wide else chunks_of(self._entry.stream)
         for number, (at, content) in enumerate(_split(chunks, offset, self._limit), 1):
             yield Line(at, f":{number}" if at < NUMBERED_BYTES else f"@{at}", content)
 
@@ -55,10 +55,6 @@ class Text:
         except Damaged as damage:
             damage.where = line.place
             raise
-
-    def _raw_chunks(self) -> Iterator[bytes]:
-        while chunk := self._entry.stream.read1(CHUNK_BYTES):  # type: ignore[attr-defined]
-            yield chunk
 
 
 def _split(chunks: Iterator[bytes], offset: int, limit: int) -> Iterator[tuple[int, bytes | None]]:

@@ -6,13 +6,13 @@ from fugaku_llm.corpus.readers import aozora, gutenberg
 from fugaku_llm.corpus.readers.base import Entry, Item, Options
 from fugaku_llm.corpus.readers.encodings import decode_file
 
-_EXTRACTORS = {"text": str, "aozora": aozora.body_of, "gutenberg": gutenberg.body_of}
+_EXTRACTORS = {"aozora": aozora.body_of, "gutenberg": gutenberg.body_of}
 
 
 def items(entry: Entry, options: Options) -> Iterator[Item]:
     def load() -> str:
-        content = entry.read_all(options.max_document_bytes)
-        return _EXTRACTORS[entry.format](decode_file(content, options.encoding))
+        text = decode_file(entry.read_all(options.max_document_bytes), options.encoding)
+        return text if entry.format == "text" else _EXTRACTORS[entry.format](text)
 
     yield Item(0, "", load)
 

@@ -24,6 +24,10 @@ _DECLARED_WITHIN = 4096
 _NOT_TEXT = ["rt", "rp", ".toc", "#toc", ".mw-editsection", "sup.reference"]
 # The extractor takes class names such as "email" for page furniture, even in mid-sentence.
 _INLINE = "code[class], code [class]"
+# It also takes any lone three-byte character for an icon, such as the は between two links.
+# Such a character is given company for the duration.
+_LONE_CHARACTER = re.compile(r">\s*(?:[^\0-\x7f\ue000-\uf8ff]|&#?\w+;)(?=\s*<)", re.ASCII)
+_COMPANY = "\ufdd0"
 _TAG = re.compile(r"<(/?)(?:div|span|b|i|font|table|ul|ol|section|blockquote)[\s>]", re.IGNORECASE)
 _DEEPEST_NESTING = 2000
 
@@ -38,13 +42,14 @@ def items(entry: Entry, options: Options) -> Iterator[Item]:
 def _page(content: bytes, options: Options, content_type: str = "") -> Page:
     html = _decode(content, options.encoding, content_type)
     _check_nesting(html)
-    tree = HTMLTree.parse(html)
-    for element in tree.document.query_selector_all(_INLINE):
+    tree = HTMLTree.parse(_LONE_CHARACTER.sub(rf"\g<0>{_COMPANY}", html))
+    for element in tree.body.query_selector_all(_INLINE) if tree.body else ():
         element.delattr("class")
     text = extract_plain_text(
         tree, main_content=True, alt_texts=False, list_bullets=False, skip_elements=_NOT_TEXT
     )
-    return Page(text.strip(), {"title": tree.title or ""})
+    title = (tree.title or "").replace(_COMPANY, "")
+    return Page(text.replace(_COMPANY, "").strip(), {"title": title})
 
 
 def _decode(content: bytes, encoding: str, content_type: str) -> str:

@@ -102,7 +102,7 @@ def read(
         base += _size(file)
         if start == stop:
             continue
-        _check_unchanged(file)
+        _check_unchanged(file, resolved)
         for document in read_file(
             Path(file.path), file.name, format, options, skipped, start, stop
         ):
@@ -112,7 +112,7 @@ def read(
                 )
                 hinted = True
             yield document
-        _check_unchanged(file)
+        _check_unchanged(file, resolved)
 
 
 def _cut(offset: int, file: File, format: str) -> float:
@@ -138,12 +138,16 @@ def _stamp(path: Path) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _check_unchanged(file: File) -> None:
+def _check_unchanged(file: File, resolved: ResolvedSource) -> None:
     path = Path(file.path)
     with suppress(FileNotFoundError):
         untouched = _stamp(path) == (file.size, file.modified, file.changed)
         if untouched or sha256_of_file(path) == file.sha256:
             return
+    if resolved.download:
+        raise UserError(
+            f"{path} is damaged or gone. Delete {resolved.download.path} and run again."
+        )
     raise UserError(f"{path} changed or vanished during the run. Run again to use it as it is now.")
 
 

@@ -4,14 +4,13 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from fugaku_llm.config.sources import SourceSettings
 from fugaku_llm.corpus.document import Document
-from fugaku_llm.corpus.readers.base import Damaged, Item, Page, Unwanted
+from fugaku_llm.corpus.readers.base import Damaged, Page, Unwanted, loaded
 from fugaku_llm.corpus.readers.containers import zstd
 from fugaku_llm.corpus.readers.fields import checked, text_of
 from fugaku_llm.corpus.readers.file import count_or_stop, document_of
@@ -71,7 +70,7 @@ def _documents(
     source: SourceSettings, label: str, rows: Iterable, state: dict[str, Any], progress: Progress
 ) -> Iterator[Document]:
     options = reading_options(source)
-    items = (Item(0, f":{n}", partial(lambda row: row, row)) for n, row in enumerate(rows, 1))
+    items = (loaded(0, f":{n}", row) for n, row in enumerate(rows, 1))
     try:
         for item in checked(items, options.text_field):
             row, id = item.load(), f"{state['segments']}{item.place}"

@@ -1,9 +1,9 @@
 """Files over HTTP: retried with back-off, resumed where they broke off, and checksummed."""
 
 import re
-import time
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from time import sleep
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
@@ -76,7 +76,7 @@ def _fetch(url: str, target: Path, expected: str | None) -> str:
                 ) from None
             wait = max(BACK_OFF[failures], min(problem.after, _LONGEST_RETRY_AFTER))
             log.warning("%s: %s. Trying again in %g s.", _shown(url), problem, wait)
-            time.sleep(wait)
+            sleep(wait)
             failures += 1
     digest = sha256_of_file(partial)
     if expected and digest != expected:
@@ -104,6 +104,9 @@ def _attempt(url: str, partial: Path, name: str, *, checksummed: bool) -> None:
         headers |= {"Range": f"bytes={have}-"} | ({"If-Range": version} if version else {})
     try:
         with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
+            if reply.headers.get("Content-Range") == f"bytes */{have}":
+                # An earlier run was stopped after the last byte.
+                return
             begins = re.match(r"bytes (\d+)-\d+/(\d+)?", reply.headers.get("Content-Range", ""))
             resumed = reply.status_code == 206
             fits = begins and int(begins[1]) == have and (not have or _version(reply) == version)
