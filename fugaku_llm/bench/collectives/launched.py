@@ -36,6 +36,8 @@ def time_as_launched(local_ranks: int, shape: str | None, sizes: list[int]) -> O
         site = Site.find(open_transport("gloo", store, rank, size, TIMEOUT), shape, os.environ)
         return measure(site, dist.ProcessGroupGloo(store, rank, size, timedelta(seconds=TIMEOUT)))
 
+    if "OMP_NUM_THREADS" not in os.environ:  # Or each rank of a host would take all its cores.
+        torch.set_num_threads(1)
     if "RANK" in os.environ and "MASTER_ADDR" in os.environ:
         store, rank, size = next(dist.rendezvous("env://"))
         _need_peers(size)
