@@ -23,7 +23,7 @@ class ProseRules(Section):
         0.1,
     )
     """5- to 10-grams that occur twice or more."""
-    blocked_words: list[Annotated[str, Field(min_length=1)]] = []  # noqa: RUF012
+    blocked_words: list[Annotated[str, Field(min_length=1)]] = []
     """Words that mark spam or abuse. No list is bundled."""
     max_blocked: Share = 0.05
     """Characters that belong to blocked words."""
@@ -40,7 +40,7 @@ class JapaneseRules(ProseRules):
     """Among Japanese letters."""
     min_mean_sentence: NonNegative = 10
     """In characters."""
-    max_mean_sentence: NonNegative = 90
+    max_mean_sentence: NonNegative = 150
     long_sentence: Whole = 200
     """A sentence of more characters than this is long."""
     max_long_sentences: Share = 0.5

@@ -32,6 +32,7 @@ CASES = [
     ("ja", japanese(1, 3000), None),
     ("ja", PROSE.replace("。", "。\n×\n"), None),
     ("ja", PROSE.translate(KATAKANA).replace("。", "ヲ見タ。"), None),
+    ("ja", japanese(0, 3) + PROSE[:25] + "。", None),
     ("ja", PROSE[:60], "too short"),
     ("ja", PROSE + english(0, 20), "little Japanese"),
     ("ja", "".join(KANJI[:400]), "little hiragana"),
@@ -87,14 +88,17 @@ def test_the_shortcuts_in_counting_ngrams_change_no_verdict():
     def by_the_book(text):
         counts = [Counter(text[i : i + n] for i in range(len(text) - n + 1)) for n in range(2, 11)]
         top = [max(c.values()) / c.total() for c in counts[:3]]
-        repeated = [sum(n > 1 for n in c.values()) / len(c) for c in counts[3:]]
+        repeated = [
+            min(sum(n > 1 for n in c.values()) / len(c), (c.total() - len(c)) / 400)
+            for c in counts[3:]
+        ]
         limits = [0.2, 0.18, 0.16, 0.15, 0.14, 0.13, 0.12, 0.11, 0.1]
         return any(share > limit for share, limit in zip(top + repeated, limits, strict=True))
 
     rng, verdicts = random.Random(0), []
     for seed in range(300):
-        text = japanese(seed, 5)
-        text += rng.choice([text[: rng.randint(5, 50)], "あ" * rng.randint(20, 60)])
+        text = japanese(seed, 8)
+        text += rng.choice([text[: rng.randint(5, 90)], "あ" * rng.randint(30, 100)])
         verdicts.append(by_the_book(text))
         assert _repeats_phrases(code_points(text), JapaneseRules()) == verdicts[-1]
     assert 50 < sum(verdicts) < 250

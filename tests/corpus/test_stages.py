@@ -87,6 +87,7 @@ def test_pii_options():
     ("text", "keep", "reason"),
     [
         (JAPANESE, ["ja"], None),
+        ("中華人民共和国国務院総理の任期は五年。", ["ja"], None),
         (ENGLISH * 3 + JAPANESE * 30, ["ja"], None),
         (JAPANESE * 3 + ENGLISH * 30, ["ja"], "language en"),
         ("雨停了以后，我们决定走路去车站附近的那家旧书店看看。", ["ja"], "language zh"),

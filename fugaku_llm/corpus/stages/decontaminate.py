@@ -1,5 +1,6 @@
 """Drops documents that quote an evaluation set, whatever their case, width and punctuation."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,26 +13,31 @@ from fugaku_llm.corpus.document import Document
 from fugaku_llm.corpus.hashing import code_points, mix, ngram_hashes
 from fugaku_llm.corpus.readers import read_records
 from fugaku_llm.corpus.stages import OnDrop, ignore_drop
-from fugaku_llm.corpus.stages.normalize import in_form
 from fugaku_llm.errors import UserError
 
-# A set that has any of these fields is known by them alone: its choices and labels are everyday
-# words. Any other set is known by all of its text.
+# A set that has any of these fields is known by them alone: its choices and worked answers are
+# everyday phrases. Any other set is known by all of its text.
 _ITEM_FIELDS = frozenset(
-    {"question", "answer", "context", "turns", "prompt", "text", "sentence"}
+    {"question", "context", "turns", "prompt", "text", "sentence"}
     | {"sentence_good", "sentence_bad", "good_sentence", "bad_sentence"}
 )
 # Anything shorter turns up by chance.
 _SHORTEST_ITEM = 20
 _FILTER_BITS = 23
 
-# How many letters a character counts as. The last entry stands for all higher code points.
-_WEIGHTS = np.array([chr(c).isalnum() * (1 + (c >= 0x3000)) for c in range(0x10000)] + [0], np.int8)
+# Each character in lower case and without its width or accents, and how many letters it counts as.
+# A look-up is many times faster than normalising the text. The last entry, a space, stands for all
+# higher code points.
+_BASES = [unicodedata.normalize("NFKD", chr(code)).lower()[0] for code in [*range(0x10000), 0x20]]
+_FOLDED = np.fromiter(map(ord, _BASES), np.uint32)
+_WEIGHTS = np.fromiter(map(str.isalnum, _BASES), np.uint8) << (_FOLDED >= 0x3000)
+# Hangul would lose all but its first consonant.
+_FOLDED[0xAC00:0xD7A4] = np.arange(0xAC00, 0xD7A4)
 
 
 def _letters(text: str) -> np.ndarray:
-    symbols = code_points(in_form("NFKC", text).lower())
-    return symbols.repeat(_WEIGHTS.take(symbols, mode="clip"))
+    symbols = code_points(text)
+    return _FOLDED.take(symbols, mode="clip").repeat(_WEIGHTS.take(symbols, mode="clip"))
 
 
 class _HashSet:

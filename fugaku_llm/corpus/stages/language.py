@@ -1,5 +1,6 @@
 """Keeps documents in the wanted languages, by fastText's compressed 176-language model."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from fugaku_llm.corpus.stages import OnDrop, ignore_drop
 
 _WINDOW_CHARACTERS = 200
 _MOST_WINDOWS = 24
+_HIRAGANA = re.compile("[ぁ-ゖ]")
 
 
 def language(
@@ -24,7 +26,7 @@ def language(
         votes: Counter[str] = Counter()
         for window in _windows(document.text):
             # Bytes weigh a kanji about as much as the letters that it would take to translate it.
-            votes[detector.detect(window)[0]["lang"]] += len(window.encode())
+            votes[_label(detector, window)] += len(window.encode())
         others = Counter(
             {code: n for code, n in votes.items() if code not in (settings.keep or [])}
         )
@@ -32,6 +34,12 @@ def language(
             on_drop(document, f"language {others.most_common(1)[0][0]}")
         else:
             yield document
+
+
+def _label(detector: LangDetector, window: str) -> str:
+    code = str(detector.detect(window)[0]["lang"])
+    # The model takes some Japanese that is dense with kanji for Chinese, which has no hiragana.
+    return "ja" if code == "zh" and len(_HIRAGANA.findall(window)) > 0.05 * len(window) else code
 
 
 def _windows(text: str) -> Iterator[str]:

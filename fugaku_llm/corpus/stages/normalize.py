@@ -29,14 +29,14 @@ def normalize(
         if "\r" in text:
             text = _LINE_END.sub("\n", text)
         if form != "none":
-            text = in_form(form, text)
+            text = _in_form(form, text)
         if text := _trim(text):
             yield document if text == document.text else replace(document, text=text)
         else:
             on_drop(document, "empty")
 
 
-def in_form(form: Literal["NFC", "NFKC"], text: str) -> str:
+def _in_form(form: Literal["NFC", "NFKC"], text: str) -> str:
     if unicodedata.is_normalized(form, text):
         return text
     pieces = _LEFT_ALONE.split(text)

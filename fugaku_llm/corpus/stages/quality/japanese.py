@@ -35,6 +35,8 @@ for _kind, _ranges in _RANGES.items():
         _KINDS[ord(_first) : ord(_last) + 1] = _kind
 
 _LEAST_PARTICLES = 0.005
+# Swallow's limits assume a page of this length. In a shorter text, one name said twice breaks them.
+_SHORTEST_PAGE = 400
 _SENTENCE = re.compile(r"\w[^。．！？!?\n]*[。．！？!?]*[」』）]*")
 
 
@@ -100,9 +102,10 @@ def _repeats_phrases(symbols: np.ndarray, rules: JapaneseRules) -> bool:
     for width, limit in enumerate(rules.max_repeated_ngrams, 5):
         hashes = extend(hashes, symbols, width)
         counts = _occurrences(hashes)
-        if np.count_nonzero(counts > 1) > limit * len(counts):
+        repeats = len(hashes) - len(counts)
+        if np.count_nonzero(counts > 1) > limit * len(counts) and repeats > limit * _SHORTEST_PAGE:
             return True
-        if len(hashes) - len(counts) <= min(rules.max_repeated_ngrams) * (len(counts) - 5):
+        if repeats <= min(rules.max_repeated_ngrams) * (len(counts) - 5):
             break
     return False
 
