@@ -54,7 +54,7 @@ class TokensPlan(Record):
 
     @property
     def shard_outputs(self) -> list[Path]:
-        return [*self.markers, self.mixture.manifest]
+        return [*self.tokenizer_outputs, *self.markers, self.mixture.manifest]
 
     def artifacts(self) -> list[Artifact]:
         """Everything in the store that this plan uses."""

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from fugaku_llm.shards.shard import Shard
 from fugaku_llm.store import atomic_path
 from fugaku_llm.tokenizer import Tokenizer
 
-_TOKENS_PER_WRITE = 1 << 18
+_CHARACTERS_PER_BATCH = 1 << 18
 
 
 def write_shard(tokenizer: Tokenizer, texts: Iterable[str], prefix: Path) -> Shard | None:
@@ -23,14 +24,12 @@ def write_shard(tokenizer: Tokenizer, texts: Iterable[str], prefix: Path) -> Sha
     lengths = array("i")
     counts = np.zeros(tokenizer.vocab_size, np.int64)
     blocks = _encode_in_blocks(tokenizer, texts, lengths)
-    block = next(blocks, None)
-    if block is None:
+    if (first := next(blocks, None)) is None:
         return None
     with atomic_path(prefix.with_suffix(".bin")) as draft, draft.open("wb") as file:
-        while block is not None:
+        for block in chain([first], blocks):
             counts += np.bincount(block, minlength=len(counts))
             file.write(block.astype(dtype).data)
-            block = next(blocks, None)
     with atomic_path(prefix.with_suffix(".idx")) as draft:
         write_index(draft, np.asarray(lengths), dtype)
     write_counts(prefix.with_suffix(".npy"), counts)
@@ -53,17 +52,21 @@ def _encode_in_blocks(
     tokenizer: Tokenizer, texts: Iterable[str], lengths: "array[int]"
 ) -> Iterator[np.ndarray]:
     """Yield the token stream, and append each document's length to `lengths`."""
-    end = np.array([tokenizer.eos_id], np.int32)
-    pending: list[np.ndarray] = []
-    tokens = 0
-    for text in texts:
+    for batch in _batches(texts):
         # A supplied tokenizer may normalise a text to nothing.
-        if len(ids := tokenizer.encode_array(text)):
-            pending += (ids, end)
-            lengths.append(len(ids) + 1)
-            tokens += len(ids) + 1
-        if tokens >= _TOKENS_PER_WRITE:
-            yield np.concatenate(pending)
-            pending, tokens = [], 0
-    if pending:
-        yield np.concatenate(pending)
+        if documents := [ids for ids in tokenizer.encode_all(batch) if ids.size]:
+            sizes = [ids.size for ids in documents]
+            lengths.extend(size + 1 for size in sizes)
+            yield np.insert(np.concatenate(documents), np.cumsum(sizes), tokenizer.eos_id)
+
+
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    batch, characters = [], 0
+    for text in texts:
+        batch.append(text)
+        characters += len(text)
+        if characters >= _CHARACTERS_PER_BATCH:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch

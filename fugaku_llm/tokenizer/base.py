@@ -22,10 +22,10 @@ class Tokenizer(ABC):
     """SHA-256 of the file that defines the ids."""
 
     @abstractmethod
-    def encode_array(self, text: str) -> NDArray[np.int32]: ...
+    def encode_all(self, texts: list[str]) -> list[NDArray[np.int32]]: ...
 
     def encode(self, text: str) -> list[int]:
-        return self.encode_array(text).tolist()
+        return self.encode_all([text])[0].tolist()
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str:
@@ -46,4 +46,4 @@ class Tokenizer(ABC):
     @property
     def prefix_bytes(self) -> int:
         """The bytes that encoding puts before a text: 1 for a model with a dummy prefix."""
-        return max(int(self.piece_bytes()[self.encode_array("a")].sum()) - 1, 0)
+        return max(int(self.piece_bytes()[self.encode("a")].sum()) - 1, 0)

@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
-from sentencepiece import sentencepiece_model_pb2 as schema
 from tokenizers import Regex, decoders, models, normalizers
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
 from fugaku_llm.tokenizer.base import SPACE_MARK, Tokenizer
 from fugaku_llm.tokenizer.json_file import write_json_tokenizer
-from fugaku_llm.tokenizer.model_file import SentencePieceTokenizer
+from fugaku_llm.tokenizer.model_file import SentencePieceTokenizer, schema
 from fugaku_llm.tokenizer.vocabulary import MAKER
 
 _Piece = schema.ModelProto.SentencePiece

@@ -75,10 +75,9 @@ class JsonTokenizer(Tokenizer):
             "Name one as eos_token in its tokenizer_config.json."
         )
 
-    def encode_array(self, text: str) -> NDArray[np.int32]:
-        # Only the batch call can skip computing offsets.
-        (encoding,) = self._backend.encode_batch_fast([text], add_special_tokens=False)
-        return np.array(encoding.ids, np.int32)
+    def encode_all(self, texts: list[str]) -> list[NDArray[np.int32]]:
+        encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
+        return [np.array(encoding.ids, np.int32) for encoding in encodings]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._backend.decode([int(token) for token in ids if token != self.eos_id])
@@ -102,7 +101,8 @@ class JsonTokenizer(Tokenizer):
         return np.array(["\ufffd" in self._backend.decode([i]) for i in range(self.vocab_size)])
 
     def save(self, folder: Path) -> None:
-        write_json_tokenizer(folder, self._definition, self._backend.id_to_token(self.eos_id))
+        end = str(self._backend.id_to_token(self.eos_id))
+        write_json_tokenizer(folder, self._definition, end)
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

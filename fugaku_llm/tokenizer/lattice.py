@@ -71,8 +71,8 @@ class Lattice:
         for start in reversed(range(width)):
             following = backward[start + 1 : start + 1 + self._longest]
             backward[start] = _log_sum(weights[:, start] + following)
-        step, start, line = found = np.nonzero(matches < self._unknown)
-        through = forward[start, line] + weights[found] + backward[start + step + 1, line]
+        step, place, line = found = np.nonzero(matches < self._unknown)
+        through = forward[place, line] + weights[found] + backward[place + step + 1, line]
         return np.bincount(matches[found], np.exp(through - forward[width, line]), len(scores))
 
     def _match(self, lines: Sequence[str]) -> np.ndarray:

@@ -25,7 +25,7 @@ def measure_compression(
     rows = []
     for source in sources:
         text = "".join(sample_lines(source, _BYTES_PER_SOURCE))
-        ids = tokenizer.encode_array(text)
+        (ids,) = tokenizer.encode_all([text])
         if not len(ids):
             continue
         per_token, fallback = len(text) / len(ids), float(is_fallback[ids].mean())

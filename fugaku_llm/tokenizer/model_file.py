@@ -3,19 +3,21 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
-from sentencepiece import SentencePieceProcessor
-from sentencepiece import sentencepiece_model_pb2 as schema
+from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import atomic_path
 from fugaku_llm.tokenizer.base import SPACE_MARK, Tokenizer
 
 MODEL_FILE = "tokenizer.model"
+
+schema: Any = sentencepiece_model_pb2
+"""The message classes of a model file, which protobuf makes at run time."""
 
 # Tried in turn when a model declares no end token.
 _END_PIECES = ("</s>", "<EOD>", "<|endoftext|>", "<eos>")
@@ -55,8 +57,8 @@ class SentencePieceTokenizer(Tokenizer):
         except OSError as error:
             raise UserError(f"Cannot read {path}: {error.strerror}.") from None
 
-    def encode_array(self, text: str) -> NDArray[np.int32]:
-        return self._processor.encode_as_numpy(text)
+    def encode_all(self, texts: list[str]) -> list[NDArray[np.int32]]:
+        return self._processor.encode_as_numpy(texts, num_threads=1)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._processor.decode([int(token) for token in ids if token != self.eos_id])

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import sentencepiece
-from sentencepiece import sentencepiece_model_pb2 as schema
 
 from fugaku_llm.config.tokenizer import TRAINER_THREADS
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
 from fugaku_llm.tokenizer.base import SPACE_MARK
+from fugaku_llm.tokenizer.model_file import schema
 from fugaku_llm.tokenizer.vocabulary import ALWAYS_PIECES, RESERVED
 
 LONGEST_LINE = 1024

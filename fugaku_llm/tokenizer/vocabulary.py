@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 
-from sentencepiece import sentencepiece_model_pb2 as schema
-
-from fugaku_llm.tokenizer.model_file import SentencePieceTokenizer
+from fugaku_llm.tokenizer.model_file import SentencePieceTokenizer, schema
 
 MAKER = "fugaku-llm/1"
 """Stands in the `model_prefix` of our models: only they promise the same ids in Transformers."""

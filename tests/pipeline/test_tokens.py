@@ -220,6 +220,7 @@ def test_stage_names_never_change_between_releases():
     )
 
 
+@pytest.mark.full
 def test_snakemake_makes_shards_and_remakes_deleted_ones():
     config = {"name": "mine", "sources": [english()], "stages": []}
     Path("my.yaml").write_text(yaml.safe_dump(config))
