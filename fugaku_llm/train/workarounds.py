@@ -21,7 +21,10 @@ __all__ = ["apply_workarounds", "deepspeed", "quietly"]
 
 def apply_workarounds() -> None:
     # Otherwise start-up compiles a shared-memory all-reduce, which also bypasses our backend.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # Merely reading this table would run a C compiler on every rank, to probe each extension.
+    deepspeed.ops.__compatible_ops__ = {}
+    # ZeRO imports the unused Muon optimizer, whose decorators load Inductor: 40 MB and seconds.
+    deepspeed.runtime.compiler.compile = lambda: lambda function: function
     # The CPU accelerator refuses fp16 unless oneDNN has it, although PyTorch computes it anywhere.
     deepspeed.get_accelerator().is_fp16_supported = lambda: True
     # DeepSpeed calls two collectives by old names, and PyTorch warns at every single call.
