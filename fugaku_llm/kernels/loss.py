@@ -4,6 +4,7 @@ A tile's logits are turned into gradients at once, while they exist, and backwar
 those. Recomputing the logits instead would add a fourth product to the model's largest three.
 """
 
+from math import ceil
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from fugaku_llm.kernels.plain import IGNORED_TARGET, join_softmax
 from fugaku_llm.kernels.weights import Weights
 
 # Each tile passes over the whole weight and its gradient, which smaller tiles would not repay.
-TILE_TOKENS = 512
+TILE_TOKENS = 384
 
 
 class LinearCrossEntropy(torch.autograd.Function):
@@ -39,10 +40,12 @@ class LinearCrossEntropy(torch.autograd.Function):
         if differentiate:
             grad_x, grad_weight = library.empty(*x.shape), library.empty(*weight.shape)
             grad_weight[count if len(targets) else 0 :].zero_()
+        tiles = max(1, ceil(len(targets) / TILE_TOKENS))
+        height = max(1, ceil(len(targets) / tiles))
         # The odd stride keeps a column of logits from falling in one cache set.
-        buffer = library.empty(min(TILE_TOKENS, len(targets)), (-(-count // 64) | 1) * 64)
-        for begin in range(0, len(targets), TILE_TOKENS):
-            tile = slice(begin, begin + TILE_TOKENS)
+        buffer = library.empty(height, (ceil(count / 64) | 1) * 64)
+        for begin in range(0, len(targets), height):
+            tile = slice(begin, begin + height)
             rows, ids = inputs[tile], targets[tile] - words.start
             ours = ((ids >= 0) & (ids < count)).nonzero()[:, 0]
             ids = ids[ours]
@@ -64,8 +67,7 @@ class LinearCrossEntropy(torch.autograd.Function):
             library.gemm(logits.T, rows * factors, grad_words, addend=grad_words if begin else None)
             grad_words.index_add_(0, ids, rows[ours] * -hit)
         if differentiate:
-            ctx.weights, ctx.gradients = weights, (grad_x, grad_weight)
-            ctx.save_for_backward(weight)
+            ctx.weights, ctx.weight, ctx.gradients = weights, weight, (grad_x, grad_weight)
         return (losses * shares).sum()
 
     @staticmethod
@@ -76,7 +78,7 @@ class LinearCrossEntropy(torch.autograd.Function):
                 "The fused loss hands over its gradients, so backward runs only once"
             )
         (grad_x, grad_weight), ctx.gradients = ctx.gradients, None
-        (weight,), scale = ctx.saved_tensors, float(grad)
+        weight, scale = ctx.weight, float(grad)
         if (total := ctx.weights.accumulator(weight)) is not None:
             total.add_(grad_weight, alpha=scale)
         else:

@@ -10,7 +10,27 @@ from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.library import Library
 from fugaku_llm.kernels.weights import Weights
 
-Gradients = tuple[Tensor | None, ...]
+Tensors = tuple[Tensor | None, ...]
+
+
+def _save(ctx: Any, weights: Weights, parameters: Tensors, *activations: Tensor) -> None:
+    """Keep what backward needs. If LayerNorm made the last activation, its inputs will do."""
+    # Under recomputation saved tensors come back as copies, and backward needs the parameters.
+    # They are saved too, so that autograd notices one that changes in between.
+    ctx.weights, ctx.parameters = weights, parameters
+    *others, x = activations
+    origin = x if x._base is None else x._base  # Tensor parallelism passes a view.
+    version, recipe = getattr(origin, "normalised_from", (None, ()))
+    intact = x.shape == origin.shape and origin._version == version
+    *sources, ctx.eps = recipe if intact else (x, None)
+    ctx.save_for_backward(*parameters, *others, *sources)
+
+
+def _activations(ctx: Any) -> tuple[Tensor, ...]:
+    saved = ctx.saved_tensors[len(ctx.parameters) :]
+    if ctx.eps is None:
+        return saved
+    return *saved[:-3], ctx.weights.library.layer_norm(*saved[-3:], ctx.eps)[0]
 
 
 def _project(
@@ -41,7 +61,7 @@ def _input_gradient(weights: Weights, grad: Tensor, weight: Tensor, x: Tensor) -
 
 def _parameter_gradients(
     weights: Weights, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None
-) -> Gradients:
+) -> Tensors:
     """One pass over `grad` gives both: the bias's is summed while `grad` is being packed."""
     so_far = weights.accumulator(weight)
     sums = None if bias is None else weights.zeroed_accumulator(bias)
@@ -60,14 +80,13 @@ class Linear(torch.autograd.Function):
         bias: Tensor | None,
         residual: Tensor | None,
     ) -> Tensor:
-        ctx.weights = weights
-        ctx.save_for_backward(x, weight, bias)
+        _save(ctx, weights, (weight, bias), x)
         return _project(weights, x, weight, bias, residual)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Gradients:
-        x, weight, bias = ctx.saved_tensors
+    def backward(ctx: Any, grad: Tensor) -> Tensors:
+        (weight, bias), (x,) = ctx.parameters, _activations(ctx)
         rows = grad.flatten(0, -2)
         grad_x = _input_gradient(ctx.weights, rows, weight, x)
         parameters = _parameter_gradients(ctx.weights, rows, x, weight, bias)
@@ -90,14 +109,14 @@ class Mlp(torch.autograd.Function):
     ) -> Tensor:
         hidden = weights.library.empty(*x.shape[:-1], len(up_weight))
         preactivation = _project(weights, x, up_weight, up_bias, activated=hidden.flatten(0, -2))
-        ctx.weights = weights
-        ctx.save_for_backward(x, preactivation, up_weight, up_bias, down_weight, down_bias)
+        _save(ctx, weights, (up_weight, up_bias, down_weight, down_bias), preactivation, x)
         return _project(weights, hidden, down_weight, down_bias, residual)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Gradients:
-        x, preactivation, up_weight, up_bias, down_weight, down_bias = ctx.saved_tensors
+    def backward(ctx: Any, grad: Tensor) -> Tensors:
+        up_weight, up_bias, down_weight, down_bias = ctx.parameters
+        preactivation, x = _activations(ctx)
         weights: Weights = ctx.weights
         rows, preactivation = grad.flatten(0, -2), preactivation.flatten(0, -2)
         hidden = weights.library.empty(*preactivation.shape)
@@ -126,7 +145,7 @@ class Attention(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Gradients:
+    def backward(ctx: Any, grad: Tensor) -> Tensors:
         grad_qkv = ctx.library.attention_gradient(
             grad.contiguous(), *ctx.saved_tensors, ctx.dropout
         )
@@ -139,14 +158,13 @@ class LayerNorm(torch.autograd.Function):
         ctx: Any, weights: Weights, x: Tensor, weight: Tensor, bias: Tensor, eps: float
     ) -> Tensor:
         y, moments = weights.library.layer_norm(x, weight, bias, eps)
-        ctx.weights = weights
-        ctx.save_for_backward(x, weight, bias, moments)
+        _save(ctx, weights, (weight, bias), moments, x)
         return y
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Gradients:
-        x, weight, bias, moments = ctx.saved_tensors
+    def backward(ctx: Any, grad: Tensor) -> Tensors:
+        (weight, bias), (moments, x) = ctx.parameters, _activations(ctx)
         weights: Weights = ctx.weights
         sums = weights.zeroed_accumulator(weight), weights.zeroed_accumulator(bias)
         grad_x = weights.library.layer_norm_gradient(grad.contiguous(), x, weight, moments, *sums)
@@ -168,7 +186,7 @@ class DropoutAdd(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Gradients:
+    def backward(ctx: Any, grad: Tensor) -> Tensors:
         _, _, has_bias, has_residual, _ = ctx.needs_input_grad
         grad_x = grad
         if ctx.dropout:
@@ -182,14 +200,13 @@ class Embedding(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, weights: Weights, tokens: Tensor, table: Tensor) -> Tensor:
-        ctx.weights = weights
-        ctx.save_for_backward(tokens, table)
+        _save(ctx, weights, (table,), tokens)
         return torch.embedding(table, tokens)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Gradients:
-        tokens, table = ctx.saved_tensors
+    def backward(ctx: Any, grad: Tensor) -> Tensors:
+        (table,), (tokens,) = ctx.parameters, _activations(ctx)
         total = ctx.weights.zeroed_accumulator(table)
         total.index_add_(0, tokens.flatten(), grad.flatten(0, -2))
         return None, None, ctx.weights.deliver(table, total)

@@ -82,6 +82,8 @@ class LeanZero:
     def __init__(self, zero: Any, library: Library) -> None:
         self._zero, self._library = zero, library
         self._groups = [_Group(zero, index, library) for index in range(len(zero.bit16_groups))]
+        # DeepSpeed's views of the master copy would keep it alive.
+        zero._link_all_hp_params()
         # These hooks only feed the buckets.
         for hook in zero._grad_acc_hooks:
             hook.remove()
