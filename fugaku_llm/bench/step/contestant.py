@@ -40,7 +40,7 @@ class Contestant:
         if name not in (OURS, "lean-stock"):
             os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
             keep_freed_memory()
-        import torch
+        import torch._dynamo  # Every optimizer imports it, and imports are not the step's memory.
 
         torch.set_num_threads(threads)
         torch.manual_seed(0)
@@ -96,7 +96,7 @@ class Contestant:
         setattr(owner, method, timed)
 
     def _peer(self) -> Callable[[Any], float]:
-        import torch._dynamo  # An optimizer imports it, and imports are not the step's memory.
+        import torch
 
         from fugaku_llm.bench.step import peers
 

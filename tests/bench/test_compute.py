@@ -1,0 +1,93 @@
+"""The compute suites on toy shapes: that contestants do the same work, and the sums are right."""
+
+import json
+from argparse import ArgumentParser
+
+import pytest
+import torch
+
+from fugaku_llm.bench import block_search, compute, gemm, step, tune
+from fugaku_llm.bench.products import PASSES, Layer
+from fugaku_llm.bench.step.peers import LeanGPT, TransformersGPT
+from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.errors import UserError
+from fugaku_llm.kernels.library import Library
+from fugaku_llm.kernels.tuning import tuned_library
+
+TOY = Architecture(layers=2, hidden=24, heads=4, context=16, vocab_size=256)
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    monkeypatch.setitem(compute.SHAPES, "tiny", compute.Shape(TOY, 2))
+    monkeypatch.setattr(compute, "keep_freed_memory", lambda: None)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    threads = torch.get_num_threads()
+
+    def run(suite, *words):
+        parser = ArgumentParser()
+        suite.add_arguments(parser)
+        arguments = parser.parse_args(["--shapes", "tiny", "--rounds", "1", *words])
+        return json.loads(suite.run(arguments).as_json())
+
+    yield run
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("which", PASSES)
+def test_every_contestant_computes_the_same_product(which):
+    library = Library(1)
+    layer = Layer.random(library, 30, 20, 10)
+    a, b = layer.operands(which)
+    for call in layer.contestants(library, which).values():
+        result = call()
+        result = torch.as_tensor(result[0] if isinstance(result, tuple) else result)
+        torch.testing.assert_close(result.to_dense(), (a.double() @ b.double()).float())
+
+
+def test_gemm_compares_with_the_fastest_peer(run):
+    rows = run(gemm)["rows"]
+    assert len(rows) == 15
+    for row in rows:
+        fastest = max(row["torch.mm"], row["OpenBLAS"], row.get("oneDNN", 0))
+        assert row["ratio"] == pytest.approx(row["ours"] / fastest)
+
+
+@pytest.mark.parametrize("tensor", [1, 2])
+def test_the_peers_hold_the_matrices_that_the_flop_count_assumes(tensor):
+    shape = compute.Shape(TOY, 2, tensor)
+    tokens = torch.randint(100, (2, 16))
+    for model in LeanGPT(shape), TransformersGPT(shape):
+        matrices = sum(p.numel() for p in model.parameters() if p.dim() == 2) - 16 * 24
+        attention = 2 * 24 * 16 / tensor
+        assert 6 * (matrices + attention) * shape.tokens == shape.flop
+        assert model(tokens, tokens).requires_grad
+
+
+@pytest.mark.full
+def test_step_times_the_trainer_against_a_peer(run):
+    result = run(step, "--peers", "lean", "--micro-batches", "2")
+    ours, peer = result["rows"]
+    assert result["speedup"] == pytest.approx(peer["seconds"] / ours["seconds"])
+    assert min(result["profile_tiny"].values()) > 0
+
+
+def test_the_search_takes_real_gains_and_leaves_noise():
+    def race(candidates, kinds, rounds):
+        return [1 - 0.2 * (c["depth"] == 512) - 0.004 * (c["keys"] == 48) for c in candidates]
+
+    start = Library(1).blocks
+    best, speedup, _ = block_search.search(start, race, 1)
+    assert best == start | {"depth": 512} and speedup == pytest.approx(1.25)
+
+
+def test_tune_stores_what_training_then_uses(run, tmp_path):
+    assert run(tune, "--dry-run")["stored_in"] is None and not list(tmp_path.iterdir())
+    result = run(tune)
+    library, description = tuned_library(1)
+    assert library.blocks == result["chosen"] and result["stored_in"] in description
+
+
+def test_more_threads_than_cores_are_refused(run):
+    with pytest.raises(UserError, match="cores"):
+        run(gemm, "--threads", "100000")

@@ -1,0 +1,40 @@
+"""Builds and runs the C check program, natively or for Arm."""
+
+import os
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from fugaku_llm.kernels import build
+
+CHECK = Path(__file__).parent / "check"
+
+
+def tool(*names):
+    """The first of these that is installed."""
+    for name in names:
+        if shutil.which(name):
+            return name
+    pytest.skip(f"needs {names[0]}")
+
+
+def arm_compiler():
+    return tool("gcc" if platform.machine() == "aarch64" else "aarch64-linux-gnu-gcc")
+
+
+def execute(*command, **options):
+    # Spinning threads would starve a test with more threads than cores.
+    environment = os.environ | {"OMP_WAIT_POLICY": "passive", "ASAN_OPTIONS": "detect_leaks=0"}
+    words = list(map(str, command))
+    done = subprocess.run(words, capture_output=True, text=True, env=environment, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def compile_check(folder, compiler, flags, sources=build.SOURCES):
+    files = [CHECK / "check.c", sources / "reference" / "reference.c", *build.source_files(sources)]
+    execute(compiler, *flags, "-I", sources, *files, "-lm", "-o", folder / "check")
+    return folder / "check"
