@@ -52,7 +52,7 @@ def count(text: str) -> int:
     return int(text)
 
 
-def add_common_arguments(parser: ArgumentParser, shapes: list[str], rounds: int) -> None:
+def add_common_arguments(parser: ArgumentParser, shapes: list[str], rounds: str) -> None:
     parser.add_argument("--threads", type=count, default=1, help="default: 1")
     parser.add_argument(
         "--shapes",
@@ -61,12 +61,7 @@ def add_common_arguments(parser: ArgumentParser, shapes: list[str], rounds: int)
         default=shapes,
         help=f"13b is one rank's share of a 13B layer at TP6 (default: {' '.join(shapes)})",
     )
-    parser.add_argument(
-        "--rounds",
-        type=count,
-        default=rounds,
-        help=f"turns that each contestant gets; its fastest counts (default: {rounds})",
-    )
+    parser.add_argument("--rounds", type=count, default=3, help=f"{rounds} (default: 3)")
 
 
 def check_threads(threads: int) -> None:
@@ -75,8 +70,9 @@ def check_threads(threads: int) -> None:
         raise UserError(f"--threads {threads} is more than the {cores} cores this process may use.")
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc returning memory to the system, which costs peers a page fault every 4 KiB."""
+def favour_peers() -> None:
+    """Have PyTorch ask for huge pages, and glibc keep freed ones, as our arena does."""
+    os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
     trim_threshold, mmap_max = -1, -4
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(trim_threshold, -1)

@@ -1,22 +1,32 @@
 """The matrix products of a linear layer, on our GEMM and on each peer's."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from math import prod
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from fugaku_llm.bench.compute import favour_peers
+from fugaku_llm.bench.race import Clock, Job
 from fugaku_llm.kernels.library import Library
+from fugaku_llm.kernels.tuning import tuned_library
 
 PASSES = ("forward", "input gradient", "weight gradient")
 
 
+def contestants() -> list[str]:
+    """Ours first. OpenBLAS is the one in NumPy's wheel."""
+    blas = np.show_config("dicts")["Build Dependencies"]["blas"]["name"]
+    present = {"oneDNN": torch.backends.mkldnn.is_available(), "OpenBLAS": "openblas" in blas}
+    return ["ours", "torch.mm", *(name for name in present if present[name])]
+
+
 @dataclass(frozen=True)
 class Layer:
-    """Every contestant reads the same operands and writes to memory that is already mapped."""
-
     x: Tensor
     weight: Tensor
     grad: Tensor
@@ -26,27 +36,21 @@ class Layer:
         shapes = (tokens, inputs), (outputs, inputs), (tokens, outputs)
         return cls(*(library.empty(*shape).uniform_(-1, 1) for shape in shapes))
 
-    @property
-    def flop(self) -> int:
-        """Of each pass."""
-        return 2 * len(self.x) * self.weight.numel()
-
     def operands(self, which: str) -> tuple[Tensor, Tensor]:
         pairs = (self.x, self.weight.T), (self.grad, self.weight), (self.grad.T, self.x)
         return pairs[PASSES.index(which)]
 
-    def contestants(self, library: Library, which: str) -> dict[str, Callable[[], object]]:
+    def product(self, name: str, library: Library, which: str) -> Callable[[], object]:
         """Ours packs both operands in every call, as the peers do."""
+        if name == "oneDNN":
+            return self._onednn(which)
         a, b = self.operands(which)
         out = library.empty(len(a), b.shape[1]).zero_()
-        calls: dict[str, Callable[[], object]] = {
+        return {
             "ours": lambda: library.gemm(a, b, out),
             "torch.mm": lambda: torch.mm(a, b, out=out),
             "OpenBLAS": lambda: np.matmul(a.numpy(), b.numpy(), out=out.numpy()),
-        }
-        if torch.backends.mkldnn.is_available():
-            calls["oneDNN"] = self._onednn(which)
-        return calls
+        }[name]
 
     def _onednn(self, which: str) -> Callable[[], object]:
         """Activations are converted beforehand, and results stay in oneDNN's own layout."""
@@ -59,13 +63,22 @@ class Layer:
         )[PASSES.index(which)]
 
 
-def fastest_call(call: Callable[[], object], threads: int) -> float:
-    """Seconds, from one call or from as many as fit in a twentieth of a second."""
-    if threads > 1:
-        time.sleep(0.1)  # The last contestant's threads spin for a while before they sleep.
-    seconds: list[float] = []
-    while sum(seconds) < 0.05:
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds)
+@cache
+def _set_up(threads: int) -> Library:
+    favour_peers()
+    torch.set_num_threads(threads)
+    threadpool_limits(threads, "blas")
+    return tuned_library(threads)[0]
+
+
+def make_job(name: str, clock: Clock, threads: int, which: str, *sizes: int) -> Job:
+    library = _set_up(threads)
+    product = Layer.random(library, *sizes).product(name, library, which)
+
+    def job() -> None:
+        product()
+
+    # The first call generates code and maps memory, which only a huge product makes negligible.
+    if 2 * prod(sizes) < 1e10 * threads:
+        job()
+    return job

@@ -9,7 +9,9 @@ from fugaku_llm.bench.result import BenchResult
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    compute.add_common_arguments(parser, ["small"], rounds=3)
+    compute.add_common_arguments(
+        parser, ["small"], "timings of each candidate, of which the fastest counts"
+    )
     parser.add_argument("--dry-run", action="store_true", help="search, but store nothing")
 
 

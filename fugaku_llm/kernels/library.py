@@ -43,11 +43,15 @@ class Library:
         self._context = native.Context(threads, native.Blocks(**self.blocks))
         self.empty = Arena().empty
 
+    def multiply_adds(self) -> float:
+        """Keep every thread's arithmetic units full for a few milliseconds. Returns the FLOP."""
+        return self._c.fk_multiply_adds(self._context, 1_000_000)
+
     def measure_peak(self, seconds: float = 0.15) -> float:
         """FLOP/s of bare multiply-adds: the best of many short bursts, which interruptions miss."""
         best, deadline = 0.0, time.perf_counter() + seconds
         while (start := time.perf_counter()) < deadline:
-            flop = self._c.fk_multiply_adds(self._context, 1_000_000)
+            flop = self.multiply_adds()
             best = max(best, flop / (time.perf_counter() - start))
         return best
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fugaku_llm.bench import block_search, compute, gemm, step, tune
-from fugaku_llm.bench.products import PASSES, Layer
+from fugaku_llm.bench.products import PASSES, Layer, contestants
 from fugaku_llm.bench.step.peers import LeanGPT, TransformersGPT
 from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.errors import UserError
@@ -20,9 +20,7 @@ TOY = Architecture(layers=2, hidden=24, heads=4, context=16, vocab_size=256)
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     monkeypatch.setitem(compute.SHAPES, "tiny", compute.Shape(TOY, 2))
-    monkeypatch.setattr(compute, "keep_freed_memory", lambda: None)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    threads = torch.get_num_threads()
 
     def run(suite, *words):
         parser = ArgumentParser()
@@ -30,8 +28,7 @@ def run(monkeypatch, tmp_path):
         arguments = parser.parse_args(["--shapes", "tiny", "--rounds", "1", *words])
         return json.loads(suite.run(arguments).as_json())
 
-    yield run
-    torch.set_num_threads(threads)
+    return run
 
 
 @pytest.mark.parametrize("which", PASSES)
@@ -39,17 +36,18 @@ def test_every_contestant_computes_the_same_product(which):
     library = Library(1)
     layer = Layer.random(library, 30, 20, 10)
     a, b = layer.operands(which)
-    for call in layer.contestants(library, which).values():
-        result = call()
+    for name in contestants():
+        result = layer.product(name, library, which)()
         result = torch.as_tensor(result[0] if isinstance(result, tuple) else result)
         torch.testing.assert_close(result.to_dense(), (a.double() @ b.double()).float())
 
 
+@pytest.mark.full
 def test_gemm_compares_with_the_fastest_peer(run):
     rows = run(gemm)["rows"]
     assert len(rows) == 15
     for row in rows:
-        fastest = max(row["torch.mm"], row["OpenBLAS"], row.get("oneDNN", 0))
+        fastest = max(row[name] for name in contestants()[1:])
         assert row["ratio"] == pytest.approx(row["ours"] / fastest)
 
 

@@ -1,23 +1,19 @@
 """The real trainer's step, DeepSpeed included, against plain PyTorch and Transformers."""
 
 from argparse import ArgumentParser, Namespace
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack
-from multiprocessing import get_context
-from statistics import geometric_mean
+from statistics import geometric_mean, mean
 
 import pandas as pd
 
 from fugaku_llm.bench import compute
+from fugaku_llm.bench.race import Calls, Race
 from fugaku_llm.bench.result import BenchResult
-from fugaku_llm.bench.step.contestant import OURS, PEERS, Turn, move_in, take_turn
-from fugaku_llm.errors import UserError
-from fugaku_llm.progress import Progress
+from fugaku_llm.bench.step.contestant import BARE, BARE_SHARE, OURS, PEERS, make_job
+from fugaku_llm.progress import log
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    compute.add_common_arguments(parser, ["tiny", "small"], rounds=3)
+    compute.add_common_arguments(parser, ["tiny", "small"], "timed steps of each contestant")
     parser.add_argument("--micro-batches", type=compute.count, default=1, help="in each step")
     parser.add_argument(
         "--peers",
@@ -35,57 +31,49 @@ def run(arguments: Namespace) -> BenchResult:
     library, description = tuned_library(arguments.threads)
     peak, rows, profiles = library.measure_peak(), [], {}
     for name in dict.fromkeys(arguments.shapes):
-        turns = _race(name, arguments)
+        steps = _race(name, arguments)
         peak = max(peak, library.measure_peak())
-        best = {who: min(own, key=lambda turn: turn.seconds) for who, own in turns.items()}
-        ours, flop = best[OURS], compute.SHAPES[name].flop * arguments.micro_batches
+        bare = steps.pop(BARE)
+        sustained = sum(done for _, done in bare) / sum(t for t, _ in bare)
+        flop = compute.SHAPES[name].flop * arguments.micro_batches
+        seconds = {who: mean(t for t, _ in own) for who, own in steps.items()}
+        memory = {who: own[-1][1].peak_bytes for who, own in steps.items()}
         rows += [
             {
                 "shape": name,
                 "contestant": who,
-                "seconds": turn.seconds,
-                "slowest_seconds": max(other.seconds for other in turns[who]),
-                "gflops": flop / turn.seconds / 1e9,
-                "ratio": turn.seconds / ours.seconds,
-                "memory_mib": turns[who][-1].peak_bytes / 2**20,
-                "memory_ratio": turns[OURS][-1].peak_bytes / turns[who][-1].peak_bytes,
+                "seconds": seconds[who],
+                "best_seconds": min(t for t, _ in steps[who]),
+                "gflops": flop / seconds[who] / 1e9,
+                "share_of_sustained": flop / seconds[who] / sustained,
+                "ratio": seconds[who] / seconds[OURS],
+                "memory_mib": memory[who] / 2**20,
+                "memory_ratio": memory[OURS] / max(1, memory[who]),
             }
-            for who, turn in best.items()
+            for who in steps
         ]
-        parts = ours.profile | {"rest": ours.seconds - sum(ours.profile.values())}
-        profiles[f"profile_{name}"] = {k: round(v / ours.seconds, 3) for k, v in parts.items()}
+        shares = pd.DataFrame(report.profile for _, report in steps[OURS]).mean() / seconds[OURS]
+        shares["rest"] = 1 - shares.sum()
+        profiles[f"profile_{name}"] = shares.round(3).to_dict()
 
     table = pd.DataFrame(rows)
     table.insert(5, "share_of_peak", table["gflops"] * 1e9 / peak)
     ratios = table[table["contestant"] != OURS].groupby("shape")["ratio"].min()
     facts = compute.machine_facts(arguments.threads, description, peak) | {
         "micro_batches": arguments.micro_batches,
-        "columns": "ratio is our speed over the row's; memory_ratio is our memory over the row's",
+        "columns": (
+            "ratio is our speed over the row's, memory_ratio our memory over the row's; peak is "
+            "the best burst of bare multiply-adds, sustained their mean between these steps' turns"
+        ),
         **profiles,
     }
     return BenchResult(table, geometric_mean(ratios), facts=facts)
 
 
-def _race(shape: str, arguments: Namespace) -> dict[str, list[Turn]]:
-    """The contestants take turns, so that a slow spell of the machine falls on all of them."""
-    turns: dict[str, list[Turn]] = {who: [] for who in (OURS, *arguments.peers)}
-    setup = compute.SHAPES[shape], arguments.micro_batches, arguments.threads
-    with ExitStack() as stack:
-        steps = len(turns) * (1 + arguments.rounds)
-        progress = stack.enter_context(Progress(shape, steps, "steps"))
-        homes = {
-            who: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for who in turns
-        }
-        try:
-            for who, home in homes.items():
-                home.submit(move_in, who, *setup).result()
-                progress.advance(1)
-            for _ in range(arguments.rounds):
-                for who, home in homes.items():
-                    turns[who].append(home.submit(take_turn).result())
-                    progress.advance(1)
-        except BrokenProcessPool:
-            raise UserError(
-                f"The process of `{who}` died, most likely for lack of memory. Name fewer --peers."
-            ) from None
-    return turns
+def _race(shape: str, arguments: Namespace) -> dict[str, Calls]:
+    turns = dict.fromkeys((OURS, *arguments.peers), 0.1) | {BARE: 0.1 * BARE_SHARE}
+    with Race(turns, arguments.threads) as race:
+        log.info("%s: building the contestants, and taking their first steps", shape)
+        race.prepare(make_job, compute.SHAPES[shape], arguments.micro_batches, arguments.threads)
+        log.info("%s: timing", shape)
+        return race.run(arguments.rounds)

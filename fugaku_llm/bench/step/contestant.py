@@ -1,20 +1,22 @@
-"""One contestant in a process of its own, so that its memory and its settings are its own too."""
+"""One contestant's model, its step, and the memory of its process."""
 
 import math
 import os
 import re
-import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fugaku_llm.bench.compute import Shape, keep_freed_memory
+from fugaku_llm.bench.compute import Shape, favour_peers
+from fugaku_llm.bench.race import Clock, Job
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
 
-OURS = "ours"
+OURS, BARE = "ours", "multiply-adds"
+BARE_SHARE = 0.1
+"""The bare loop does this much of a step's arithmetic, in turns that are as much shorter."""
 # Peers keep freed memory and get huge pages. `lean-stock` shows PyTorch's allocator as it comes.
 PEERS = ("lean-stock", "lean", "lean-compiled", "transformers", "transformers-compiled")
 
@@ -28,23 +30,23 @@ _PROFILED = {
 
 
 @dataclass(frozen=True)
-class Turn:
-    seconds: float
+class Report:
     peak_bytes: int
     """Resident memory so far, above that of the process with its imports and no model."""
     profile: dict[str, float]
 
 
 class Contestant:
-    def __init__(self, name: str, shape: Shape, micro_batches: int, threads: int) -> None:
+    def __init__(
+        self, name: str, clock: Clock, shape: Shape, micro_batches: int, threads: int
+    ) -> None:
         if name not in (OURS, "lean-stock"):
-            os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
-            keep_freed_memory()
+            favour_peers()
         import torch._dynamo  # Every optimizer imports it, and imports are not the step's memory.
 
         torch.set_num_threads(threads)
         torch.manual_seed(0)
-        self._name, self._shape = name, shape
+        self._name, self._clock, self._shape = name, clock, shape
         self._profile: Counter[str] = Counter()
         self._train = TrainSettings(
             lr=1e-4,
@@ -88,9 +90,9 @@ class Contestant:
         function = getattr(owner, method)
 
         def timed(*arguments: Any, **options: Any) -> Any:
-            start = time.perf_counter()
+            start = self._clock()
             result = function(*arguments, **options)
-            self._profile.update({kind: time.perf_counter() - start})
+            self._profile.update({kind: self._clock() - start})
             return result
 
         setattr(owner, method, timed)
@@ -108,19 +110,17 @@ class Contestant:
         model = peers.LeanGPT(self._shape) if lean else peers.TransformersGPT(self._shape)
         return peers.training_step(model, self._train, compiled=self._name.endswith("compiled"))
 
-    def take_turn(self) -> Turn:
+    def take_step(self) -> Report:
         import torch
 
         model = self._shape.model
         size = self._train.global_batch, model.context + 1
         tokens = torch.randint(model.vocab_size // self._shape.tensor, size)
         self._profile.clear()
-        start = time.perf_counter()
         loss = self._step(tokens)
-        seconds = time.perf_counter() - start
         if not math.isfinite(loss):
             raise ArithmeticError(f"{self._name} reached a loss of {loss}")
-        return Turn(seconds, _memory("VmHWM") - self._idle, dict(self._profile))
+        return Report(_memory("VmHWM") - self._idle, dict(self._profile))
 
 
 def _memory(field: str) -> int:
@@ -128,14 +128,13 @@ def _memory(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
 
 
-_resident: list[Contestant] = []
+def make_job(name: str, clock: Clock, shape: Shape, micro_batches: int, threads: int) -> Job:
+    if name == BARE:
+        from fugaku_llm.kernels.library import Library
 
-
-def move_in(name: str, shape: Shape, micro_batches: int, threads: int) -> None:
-    """Build this process's contestant, and take the first step, which compiles and allocates."""
-    _resident.append(Contestant(name, shape, micro_batches, threads))
-    take_turn()
-
-
-def take_turn() -> Turn:
-    return _resident[0].take_turn()
+        burst = Library(threads).multiply_adds
+        bursts = math.ceil(BARE_SHARE * shape.flop * micro_batches / burst())
+        return lambda: sum(burst() for _ in range(bursts))
+    contestant = Contestant(name, clock, shape, micro_batches, threads)
+    contestant.take_step()  # The first one compiles and allocates.
+    return contestant.take_step
