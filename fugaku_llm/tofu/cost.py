@@ -58,7 +58,7 @@ TOFU = Fabric(*fit_link(TOFU_PUT_SECONDS), message_seconds=10e-6)
 
 # Round figures for networks that we know little about. Only their ratios matter, and changing
 # one changes the order in which released runs add their gradients.
-TCP_TORUS = Fabric(125e6, 50e-6, message_seconds=40e-6)
+TCP_TORUS = Fabric(125e6, 50e-6, message_seconds=40e-6, message_bytes=256 << 10)
 TCP_SWITCH = Fabric(2e9, 50e-6, message_seconds=40e-6, interfaces=1, added_bytes_per_second=8e9)
 MPI_SWITCH = Fabric(8e9, 2e-6, message_seconds=10e-6, interfaces=1, added_bytes_per_second=8e9)
 

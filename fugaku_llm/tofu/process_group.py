@@ -1,5 +1,8 @@
 """torch.distributed's interface, on top of four collectives and point-to-point messages."""
 
+# torch's stubs list convenience overloads, which torch.distributed never calls.
+# mypy: disable-error-code="override"
+
 import zlib
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -77,7 +80,7 @@ class TofuGroup(dist.ProcessGroup):
         self, name: str, ranks: Sequence[int], transport: Transport, collectives: Collectives
     ) -> None:
         self._member = ranks.index(transport.rank)
-        super().__init__(self._member, len(ranks))
+        super().__init__(self._member, len(ranks))  # type: ignore[call-arg]
         self._name, self._ranks = name, ranks
         self._transport, self._collectives = transport, collectives
         # A message's memory must outlive it, even if the caller drops the work unfinished.

@@ -123,11 +123,11 @@ class Torus:
     def ring_through(self, offsets: Integers, fold: int) -> Integers:
         """Distinct offsets of one logical axis, in the order of a short closed tour."""
         table = self.offsets(fold)
-        chosen = np.isin(table, offsets)
-        box = table[np.ix_(*map(np.unique, np.nonzero(chosen)))]
+        box = table[np.ix_(*map(np.unique, np.nonzero(np.isin(table, offsets))))]
         if box.size == len(offsets):
             return cycle(box)
-        return cycle(table)[cycle(chosen)]
+        tour = cycle(table)
+        return tour[np.isin(tour, offsets)]
 
     def route(self, sources: Integers, targets: Integers) -> tuple[Integers, Integers]:
         """Every hop of every message, as the message's index and the directed link's number.

@@ -15,7 +15,7 @@ from fugaku_llm.tofu.torus import parse_shape
 _MIB = 1 << 20
 _SIZES = [4 << 10, 64 << 10, _MIB, 4 * _MIB, 16 * _MIB, 64 * _MIB]
 _MOST_EMULATED_NODES = 64
-_EMULATED_SIZES = [_MIB, 4 * _MIB]
+_EMULATED_SIZES = [4 * _MIB]
 _EMULATED_BITS_PER_SECOND = 50e6
 """Slow enough that two cores can fill all 36 links of a 3x3 torus."""
 

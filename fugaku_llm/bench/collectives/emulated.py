@@ -12,6 +12,7 @@ from fugaku_llm.bench.collectives.timing import NATIVE, TIMEOUT, neighbour_laten
 from fugaku_llm.tofu.backend import Site, open_transport
 from fugaku_llm.tofu.cost import Fabric, choose
 from fugaku_llm.tofu.network import replay
+from fugaku_llm.tofu.schedules import Algorithm
 from fugaku_llm.tofu.topology import Topology
 from fugaku_llm.tofu.torus import format_shape
 
@@ -41,7 +42,7 @@ def emulate_all_reduces(
     links = Fabric(bits_per_second / 8, latency)
     for row in rows:
         # Gloo's own is a ring that sends one way.
-        algorithm = "plain-ring" if row["schedule"] == NATIVE else row["schedule"]
+        algorithm: Algorithm = "plain-ring" if row["schedule"] == NATIVE else row["schedule"]
         grid, length = topology.grid(everyone), row["bytes"] // 4
         schedule = choose("all_reduce", grid, length, 4, assumed, algorithm=algorithm)
         row["modelled_ms"] = replay(topology, [(schedule, everyone[None])], links) * 1e3

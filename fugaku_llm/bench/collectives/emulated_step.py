@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import torch._dynamo  # noqa: F401  # Optimizers import it, which would take seconds in each rank.
 import torch.distributed as dist
 
 from fugaku_llm.bench.collectives.emulated import ring_order

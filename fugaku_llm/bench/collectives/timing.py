@@ -28,7 +28,7 @@ def time_all_reduces(site: Site, native: Any, sizes: list[int]) -> list[dict[str
 
     def slowest(seconds: torch.Tensor) -> torch.Tensor:
         options = dist.AllreduceOptions()
-        options.reduceOp = dist.ReduceOp.MAX
+        options.reduceOp = dist.ReduceOp(dist.ReduceOp.MAX)
         referee.allreduce([seconds], options)
         return seconds
 
