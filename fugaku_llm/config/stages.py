@@ -26,7 +26,7 @@ class LanguageOptions(Section):
 
 
 class PiiOptions(Section):
-    kinds: Annotated[list[PiiKind], Field(min_length=1), _OneOrMore] = [  # noqa: RUF012
+    kinds: Annotated[list[PiiKind], Field(min_length=1), _OneOrMore] = [
         "email",
         "phone",
         "ip",
@@ -50,7 +50,7 @@ class NearDedupOptions(Section):
 
 
 class DecontaminateOptions(Section):
-    paths: Annotated[list[str], _OneOrMore] = []  # noqa: RUF012
+    paths: Annotated[list[str], _OneOrMore] = []
     """Evaluation files to look for, beside those in `evaluate.tasks`."""
     overlap: Annotated[Count, Field(ge=20, le=1000)] = 50
     """Letters in a row that a document must share with a long test item. A kana or kanji
@@ -123,5 +123,5 @@ class CorpusSettings(Section):
     """The most text to aim for when holding out from one source."""
     part_bytes: Count = 32_000_000
     """A source is cut into parts of about this size, one job each. Results do not depend on it."""
-    max_parts: Annotated[Count, Field(le=10_000)] = 64
+    max_parts: Annotated[Count, Field(le=10_000)] = 32
     """The most parts per source. A larger source gets larger parts."""

@@ -6,7 +6,7 @@ from math import ceil
 
 from fugaku_llm.config.run import Settings
 from fugaku_llm.config.sources import SourceSettings
-from fugaku_llm.config.stages import CorpusSettings
+from fugaku_llm.config.stages import BUILT_IN_STAGES, CorpusSettings
 from fugaku_llm.corpus.records import SPLITS, CleanSource, CorpusPlan, HeldOut, Pass, Search, Step
 from fugaku_llm.corpus.sources import ResolvedSource, resolve
 from fugaku_llm.corpus.stages.bind import BoundStage, bind_stages
@@ -14,7 +14,10 @@ from fugaku_llm.store import Artifact, digest_of
 
 __all__ = ["SPLITS", "CleanSource", "CorpusPlan", "plan_corpus"]
 
-_VERSION = 1
+# Raise an entry only to correct a wrong result. All that follows from it then runs again.
+_VERSIONS = dict.fromkeys(["read", *BUILT_IN_STAGES, "stage", "heldout"], 1)
+# Of the files that the steps hand to one another.
+_LAYOUT = 1
 _PARTS_OF_UNKNOWN_SIZE = 8
 _PARTS_PER_BUCKET = 8
 
@@ -33,13 +36,6 @@ class _Chain:
     """The same, had no search dropped any since the rows were numbered."""
     round: int = 0
     """Of the source's latest search. A search needs only those of earlier rounds."""
-
-    def add(self, stage: BoundStage, content: str) -> Step:
-        kind = "stage" if ":" in stage.use else stage.use
-        artifact = Artifact.of(kind, _VERSION, content=content, parts=self.parts)
-        step = Step(use=stage.use, options=stage.options, artifact=artifact, files=stage.files)
-        self.steps.append(step)
-        return step
 
 
 @dataclass(frozen=True)
@@ -63,8 +59,9 @@ def plan_corpus(settings: Settings) -> CorpusPlan:
             chains.append(chain)
 
     share, most_bytes = settings.corpus.heldout_share, settings.corpus.heldout_bytes
-    content = digest_of([[chain.survivors for chain in chains], share, most_bytes])
-    heldout = Artifact.of("heldout", _VERSION, content=content, parts=[c.parts for c in chains])
+    survivors = [chain.survivors for chain in chains]
+    content = digest_of([survivors, share, most_bytes, _VERSIONS["heldout"]])
+    heldout = Artifact.of("heldout", _LAYOUT, content=content, parts=[c.parts for c in chains])
     names = [chain.settings.name for chain in chains]
     sources = [
         CleanSource(
@@ -72,7 +69,7 @@ def plan_corpus(settings: Settings) -> CorpusPlan:
             parts=chain.parts,
             content=digest_of([content, position]),
             artifact=Artifact.of(
-                "corpus", _VERSION, heldout=heldout.digest, names=names, position=position
+                "corpus", _LAYOUT, heldout=heldout.digest, names=names, position=position
             ),
             settings=chain.settings,
             resolved=chain.resolved,
@@ -99,20 +96,24 @@ def _plan_steps(
 ) -> None:
     uses: Counter[str] = Counter()
     for stage in stages:
-        if ":" in stage.use:
+        kind = stage.use if stage.use in _VERSIONS else "stage"
+        digest = digest_of([stage.digest, _VERSIONS[kind]])
+        if kind == "stage":
             chain.rows = chain.survivors
-        step = chain.add(stage, digest_of([chain.rows, stage.digest]))
+        artifact = Artifact.of(kind, _LAYOUT, input=chain.rows, work=digest, parts=chain.parts)
+        step = Step(use=stage.use, options=stage.options, artifact=artifact, files=stage.files)
+        chain.steps.append(step)
         if step.searches:
             # Sources meet where they name the same search, a second use with second uses. Each is
             # compared with those before it, so no later source can change what it keeps.
-            uses[stage.digest] += 1
-            pool = pools.setdefault(f"{stage.digest}-{uses[stage.digest]}", [])
+            uses[digest] += 1
+            pool = pools.setdefault(f"{digest}-{uses[digest]}", [])
             chain.round = max(chain.round + 1, pool[-1].round if pool else 0)
             pool.append(_Member(position, len(chain.steps) - 1, chain.survivors, chain.round))
-            chain.survivors = digest_of([[member.survivors for member in pool], stage.digest])
+            chain.survivors = digest_of([[member.survivors for member in pool], digest])
         else:
-            chain.rows = digest_of([chain.rows, stage.digest])
-            chain.survivors = digest_of([chain.survivors, stage.digest])
+            chain.rows = digest_of([chain.rows, digest])
+            chain.survivors = digest_of([chain.survivors, digest])
 
 
 def _plan_passes(steps: list[Step]) -> list[Pass]:
@@ -124,7 +125,7 @@ def _plan_passes(steps: list[Step]) -> list[Pass]:
         waiting |= step.searches
     digests = [step.artifact.digest for step in steps]
     return [
-        Pass(artifact=Artifact.of("clean", _VERSION, steps=digests[:stop]), stop=stop)
+        Pass(artifact=Artifact.of("clean", _LAYOUT, steps=digests[:stop]), stop=stop)
         for stop in [*stops, len(steps)]
     ]
 
@@ -144,7 +145,7 @@ def _plan_searches(
             inputs = [
                 [chains[m.source].steps[m.step].artifact.digest, m.survivors] for m in members
             ]
-            artifact = Artifact.of("duplicates", _VERSION, inputs=inputs, buckets=buckets)
+            artifact = Artifact.of("duplicates", _LAYOUT, inputs=inputs, buckets=buckets)
             places = [(member.source, member.step) for member in members]
             searches.append(Search(artifact=artifact, buckets=buckets, members=places))
     return searches

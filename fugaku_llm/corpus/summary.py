@@ -69,11 +69,11 @@ def _quote_examples(plan: CorpusPlan, position: int, stages: list[Tally]) -> Non
 def _announce(name: str, stages: list[Tally], splits: dict[str, dict], share: float) -> None:
     train, valid = splits["train"], splits["valid"]
     log.info(
-        "%s: %s documents (%.1f MB) for training, %s held out",
+        "%s: %s training and %s held-out documents, %.1f MB",
         name,
         f"{train['documents']:,}",
-        train["bytes"] / 1e6,
         f"{valid['documents']:,}",
+        (train["bytes"] + valid["bytes"]) / 1e6,
     )
     for tally in stages:
         if not tally["dropped"]:
@@ -85,6 +85,6 @@ def _announce(name: str, stages: list[Tally], splits: dict[str, dict], share: fl
     if share and not valid["documents"]:
         log.warning(
             "Source '%s' is too small to split, so all of it goes to training and it gets no "
-            "held-out score. That takes five documents; a text file is one.",
+            "held-out score. It takes five distinct documents, and a text file is one.",
             name,
         )

@@ -71,7 +71,7 @@ def measure(megabytes):
     arguments = command("shards", *configured(sources=sources, stages=STAGES))
     peaks, before = Counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
     started = time.monotonic()
-    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as run:
+    with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as run:
         while run.poll() is None:
             with suppress(psutil.Error, OSError):
                 for job in psutil.Process(run.pid).children(recursive=True):
@@ -79,8 +79,8 @@ def measure(megabytes):
                     peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{job.pid}/status").read_text())
                     if script and peak:
                         peaks[script[1]] = max(peaks[script[1]], int(peak[1]) // 1024)
-            time.sleep(0.02)
-    assert run.returncode == 0
+            time.sleep(0.1)
+    assert run.returncode == 0, "see .snakemake/log"
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     facts = json.loads(Path("results/mine/cleaning/text.json").read_text("utf-8"))

@@ -39,7 +39,9 @@ def merged_share(pairs, stage="near_dedup"):
 def test_pairs_at_085_are_found(length):
     pairs = [planted(seed, length, 0.85) for seed in range(300)]
     assert all(0.845 < jaccard(*pair) < 0.855 for pair in pairs[:20])
-    assert merged_share(pairs) >= 0.98
+    found = merged_share(pairs)
+    print(f"{found:.1%} of pairs of {length} characters found")
+    assert found >= 0.98
 
 
 @pytest.mark.parametrize("length", [48, 436, 1548])
