@@ -30,7 +30,7 @@ def apply_workarounds() -> None:
     # DeepSpeed calls two collectives by old names, and PyTorch warns at every single call.
     warnings.filterwarnings("ignore", "`torch.distributed.*` is deprecated", FutureWarning)
     deepspeed.utils.logger.setLevel(logging.ERROR)
-    # Every engine imports the Muon optimizer, whose decorators load a whole compiler into each rank.
+    # Every engine imports the Muon optimizer, whose decorators load a whole compiler.
     with patch.object(deepspeed.runtime.compiler, "compile", lambda: lambda function: function):
         importlib.import_module("deepspeed.runtime.zero.muon.muon_optimizer")
 

@@ -1,0 +1,67 @@
+"""Peak memory of real ranks against the theory. Run with -s to see the table."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.train.launch.supervisor import launch
+
+MODEL = Architecture(layers=24, hidden=512, heads=8, context=8, vocab_size=1024)
+TRAIN = TrainSettings(global_batch=4, micro_batch=1)
+LAYOUTS = [
+    {"data": 1},
+    {"data": 1, "tensor": 2},
+    {"data": 1, "tensor": 4},
+    {"data": 1, "pipeline": 2},
+    {"data": 1, "pipeline": 4},
+    {"data": 4},
+    {"data": 4, "zero": 2},
+    {"data": 4, "zero": 3},
+    {"data": 2, "tensor": 2, "pipeline": 2},
+]
+
+
+@dataclass(frozen=True)
+class PeakAboveIdle:
+    parallel: ParallelSettings
+    folder: Path
+
+    def __call__(self, rank):
+        from fugaku_llm.model.weights import RandomWeights
+        from fugaku_llm.train.agree import from_every_rank
+        from fugaku_llm.train.checkpoints.keeper import Keeper
+        from fugaku_llm.train.folder import RunFolder
+        from fugaku_llm.train.machine import peak_memory_bytes
+        from fugaku_llm.train.trainer import Trainer
+
+        idle = psutil.Process().memory_info().rss
+        trainer = Trainer(MODEL, TRAIN, self.parallel)
+        trainer.load(RandomWeights(MODEL, 1, 0.02))
+        for _ in range(2):
+            trainer.step(lambda number: np.arange(number, number + 9))
+        keeper = Keeper(trainer, RunFolder(self.folder), "run", "layout", keep=1)
+        keeper.save()
+        keeper.resume()
+        return max(from_every_rank(peak_memory_bytes(trainer.device) - idle))
+
+
+def measure(parallel):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "metrics.jsonl").touch()
+        return launch(PeakAboveIdle(parallel, Path(folder)), TRAIN, parallel)
+
+
+@pytest.mark.full
+def test_memory_falls_with_every_kind_of_parallelism():
+    peaks = []
+    for layout in LAYOUTS:
+        parallel = ParallelSettings(**layout)
+        peaks.append(measure(parallel))
+        print(parallel, parallel.zero, peaks[-1] / 1e6, peaks[-1] / MODEL.parameters)

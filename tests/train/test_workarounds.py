@@ -1,0 +1,43 @@
+"""Each of these fails once DeepSpeed no longer needs the workaround, which can then go."""
+
+import inspect
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+PROBE = """
+import json, sys, torch, deepspeed
+facts = {
+    "compiles_shm": deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"],
+    "fp16_follows_onednn": "_is_mkldnn_fp16_supported"
+    in __import__("inspect").getsource(deepspeed.get_accelerator().is_fp16_supported),
+}
+compiled = []
+torch.compile = lambda function: compiled.append(function) or function
+import deepspeed.runtime.zero.muon.muon_optimizer
+print(json.dumps(facts | {"muon_compiles_at_import": bool(compiled)}))
+"""
+
+
+def test_an_untouched_deepspeed_still_needs_each_patch():
+    environment = os.environ | {"DS_ACCELERATOR": "cpu"}
+    output = subprocess.check_output([sys.executable, "-c", PROBE], env=environment, text=True)
+    facts = json.loads(output.splitlines()[-1])
+    assert facts == dict.fromkeys(facts, True)
+
+
+@pytest.mark.parametrize(
+    ("module", "text"),
+    [
+        ("deepspeed.runtime.pipe.topology", "print('Using topology:'"),
+        ("deepspeed.comm.torch", "all_gather_into_tensor"),
+    ],
+)
+def test_deepspeed_is_still_noisy(module, text):
+    import fugaku_llm.train.workarounds  # noqa: F401
+
+    source = inspect.getsource(__import__(module, fromlist=["_"]))
+    assert text in source and "all_gather_single" not in source
