@@ -63,11 +63,11 @@ def test_the_rank_at_fault_is_named_and_none_is_left(
 
 
 def poison(steps, trainer, rank):
-    """On the last rank alone, make one parameter's gradient NaN in these steps."""
-    from fugaku_llm.model.layers import Block
+    """On the last rank alone, send NaN back through the blocks in these steps."""
+    from fugaku_llm.model.layers import FinalNorm
 
     if trainer.steps_done == 0 and rank == torch.distributed.get_world_size() - 1:
-        *_, block = (m for m in trainer.engine.deepspeed.modules() if isinstance(m, Block))
+        (norm,) = (m for m in trainer.engine.deepspeed.modules() if isinstance(m, FinalNorm))
 
         def spoil(module, inputs):
             (x, *rest), now = inputs[0], trainer.steps_done + 1
@@ -76,7 +76,7 @@ def poison(steps, trainer, rank):
                 x.register_hook(lambda grad: grad * torch.nan)
             return ((x, *rest),)
 
-        block.register_forward_pre_hook(spoil)
+        norm.register_forward_pre_hook(spoil)
 
 
 @pytest.mark.parametrize(
