@@ -3,6 +3,7 @@ BIN := .venv/bin
 # The venv's own programs, such as mpiexec, must be found without activating it.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
+.DELETE_ON_ERROR:
 .PHONY: run install test test-full lint
 
 run: install

@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -18,7 +19,9 @@ class _Console(logging.Handler):
         if getattr(record, "drawn_as_bar", False):
             return
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(label + self.format(record), file=sys.stderr)
+        # A closed terminal or pipe must not take a run down with it.
+        with suppress(OSError):
+            tqdm.write(label + self.format(record), file=sys.stderr)
 
 
 def start_logging(file: Path | None = None, *, level: int = logging.INFO) -> None:

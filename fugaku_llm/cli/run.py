@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,17 @@ def _as_json(files: list[Path]) -> Path:
     return path
 
 
+def _take_config(words: list[str]) -> tuple[Path | None, list[str]]:
+    """CONFIG may stand anywhere. Left to Snakemake, it would be a target, and silently ignored."""
+    for place, word in enumerate(words):
+        before = words[place - 1] if place else ""
+        leads = not place and not word.startswith("-") and word not in _TARGETS
+        if leads or (re.fullmatch(r"[^-][^=]*\.(ya?ml|json)", word) and "profile" not in before):
+            rest = words[: place - (before == "--configfile")] + words[place + 1 :]
+            return Path(word), rest
+    return None, words
+
+
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.usage = "%(prog)s [CONFIG] [TARGET] [SNAKEMAKE OPTION ...]"
     parser.epilog = (
@@ -42,12 +54,12 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     )
     if {"-h", "--help"} & set(words):
         parser.parse_args(["--help"])
-    named = bool(words) and not words[0].startswith("-") and words[0] not in _TARGETS
-    files = config_files(Path(words[0]) if named else None)
+    given, words = _take_config(words)
+    files = config_files(given)
     # `--config` may supply what the files lack, so then the workflow alone can judge them.
     if "--config" not in words:
         load_settings(files)
     command = [sys.executable, "-m", "snakemake", "--snakefile", str(SNAKEFILE)]
     if files:
         command = [*command[:3], "--configfile", str(_as_json(files)), *command[3:]]
-    os.execv(sys.executable, [*command, *words[named:]])
+    os.execv(sys.executable, [*command, *words])

@@ -3,6 +3,7 @@
 import argparse
 import json
 import statistics
+import textwrap
 from typing import Any
 
 from tqdm import tqdm
@@ -35,8 +36,16 @@ def _training(folder: RunFolder) -> dict[str, Any] | None:
 def _status(record: RunRecord) -> dict[str, Any]:
     stages = {name: all(file.exists() for file in files) for name, files in record.stages.items()}
     running = is_held(run_lock_file(record.name)) or is_held(record.train.lock)
-    state = "finished" if all(stages.values()) else "running" if running else "stopped"
-    return {"name": record.name, "state": state, "stages": stages, "train": _training(record.train)}
+    outcome = {"state": "finished" if all(stages.values()) else "running", "message": None}
+    if not (running or all(stages.values())):
+        outcome = record.train.outcome() or outcome | {"state": "stopped"}
+    return {
+        "name": record.name,
+        **outcome,
+        "stages": stages,
+        "train": _training(record.train),
+        "earlier": [str(path) for path in record.earlier if path.exists()],
+    }
 
 
 def _describe(run: dict[str, Any]) -> str:
@@ -54,6 +63,10 @@ def _describe(run: dict[str, Any]) -> str:
                 f"saved at step {train['checkpoint']}" if train["checkpoint"] else "unsaved"
             )
         lines.append(f"  train: {', '.join(parts)}")
+    if run["message"]:
+        lines.append(textwrap.indent(run["message"], "  "))
+    if run["earlier"]:
+        lines.append(f"  earlier runs of this name: {', '.join(run['earlier'])}")
     return "\n".join(lines)
 
 

@@ -92,6 +92,23 @@ def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any
     return merged
 
 
+def _not_in(config: Mapping[str, Any], layers: list[Any]) -> dict[str, Any]:
+    rest = {}
+    for key, value in config.items():
+        given = [layer[key] for layer in layers if isinstance(layer, Mapping) and key in layer]
+        if isinstance(value, Mapping) and given:
+            if inner := _not_in(value, given):
+                rest[key] = inner
+        elif given[-1:] != [value]:
+            rest[key] = value
+    return rest
+
+
+def overrides_in(config: Mapping[str, Any], files: Sequence[Path]) -> dict[str, Any]:
+    """What Snakemake's merged `config` holds beyond these files, as from `--config`."""
+    return _not_in(config, [read_config(path) for path in files])
+
+
 def load_settings(files: Sequence[Path] = (), overrides: Mapping[str, Any] = {}) -> Settings:
     """The default config, then each file, then `overrides`."""
     config: dict[str, Any] = {}

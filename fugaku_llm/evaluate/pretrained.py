@@ -4,16 +4,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging as transformers_logging
 
+from fugaku_llm.errors import UserError
 from fugaku_llm.tokenizer import Tokenizer
 
 _TOP_K = 40
 
 
 def load_model(folder: Path) -> Any:
+    needed = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+    if needed > (memory := psutil.virtual_memory().total):
+        raise UserError(
+            f"The model in {folder} takes {needed / 1e9:.0f} GB, and this machine has "
+            f"{memory / 1e9:.0f}. Run this step on a larger one, or stop at the target `export`."
+        )
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
     return AutoModelForCausalLM.from_pretrained(folder, local_files_only=True).eval()

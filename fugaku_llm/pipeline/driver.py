@@ -19,16 +19,17 @@ from snakemake.logging import logger as snakemake_logger
 from snakemake_interface_common.exceptions import WorkflowError
 
 from fugaku_llm.bundle import SCRIPTS
-from fugaku_llm.config.load import load_settings
+from fugaku_llm.config.load import load_settings, overrides_in
 from fugaku_llm.errors import UserError, plain_message
 from fugaku_llm.pipeline.job import DRIVER_VARIABLE, failure_folder
 from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.pipeline.records import record_run, run_lock_file
+from fugaku_llm.pipeline.records import run_lock_file, updated_record, write_run
 from fugaku_llm.pipeline.results import refresh_results
 from fugaku_llm.pipeline.summary import summarize
 from fugaku_llm.progress import log, start_logging
 from fugaku_llm.store import read_json
 from fugaku_llm.store.locks import FileLock
+from fugaku_llm.train.starting_point import pin_starting_point
 
 _SNAKEMAKE = Path(".snakemake")
 
@@ -95,12 +96,13 @@ class Driver:
         with _without_traceback():
             here = Path.cwd()
             files = [f.relative_to(here) if f.is_relative_to(here) else f for f in map(Path, files)]
-            settings = load_settings(files, config)
+            settings = load_settings(files, overrides_in(config, files))
             if main and not dry_run:
                 _claim(settings.name)
                 _clear_dead_locks()
             self.plan = Plan.of(settings)
             self._plan_file = self.plan.write()
+            self._record = updated_record(self.plan)
 
     def command(self, script: str, *arguments: str) -> str:
         """A rule's shell command. Snakemake fills in the fields of `arguments`."""
@@ -114,7 +116,9 @@ class Driver:
         _pass_on_sigterm()
         snakemake_logger.addFilter(_is_news)
         with _without_traceback():
-            record_run(self.plan)
+            write_run(self._record)
+            if self.plan.train.start:
+                pin_starting_point(self.plan.train.start, self.plan.settings)
             refresh_results(self.plan)
 
     def reach(self, target: str) -> None:

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from fugaku_llm.config.base import Record
-from fugaku_llm.errors import UserError
 from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.progress import log
 from fugaku_llm.store import STORE, read_json, write_json
+from fugaku_llm.store.atomic import DamagedFile
 from fugaku_llm.train.folder import RunFolder
 
 _RUNS = STORE / "runs"
@@ -16,6 +16,8 @@ class RunRecord(Record):
     name: str
     stages: dict[str, list[Path]]
     """For each target, the files that exist once it is reached."""
+    earlier: list[Path] = []
+    """Training runs that this name stood for before, the latest first."""
 
     @property
     def train(self) -> RunFolder:
@@ -48,20 +50,26 @@ def run_names() -> list[str]:
     return sorted(path.stem for path in _RUNS.glob("*.json"))
 
 
-def record_run(plan: Plan) -> None:
-    """Point the run's name at this plan, and say so if that leaves trained weights behind."""
+def updated_record(plan: Plan) -> RunRecord:
+    """The run's name pointed at this plan. Warns if that leaves trained weights behind."""
     record = RunRecord(name=plan.settings.name, stages=target_files(plan))
     try:
         before = read_run(record.name)
-    except UserError:
+    except DamagedFile:
         before = None
-    left_behind = before and before.train != record.train and before.train.checkpoints()
-    if before and left_behind and not record.train.checkpoints():
+    folders = [before.train.path, *before.earlier] if before else []
+    earlier = [f for f in folders if f != record.train.path and RunFolder(f).checkpoints()]
+    continued = plan.train.start and Path(plan.train.start.location) in earlier
+    if earlier and not continued and not record.train.checkpoints():
         log.warning(
             "The data, the model or the schedule has changed, so training '%s' starts anew. "
             "The old run is kept: undo the change to return to it, or continue from its weights "
             "with `model: {init_from: %s}`.",
             record.name,
-            before.train.path,
+            earlier[0],
         )
+    return record.model_copy(update={"earlier": earlier})
+
+
+def write_run(record: RunRecord) -> None:
     write_json(_RUNS / f"{record.name}.json", record.model_dump(mode="json"))

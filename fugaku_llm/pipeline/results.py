@@ -5,7 +5,8 @@ from pathlib import Path
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.store import Artifact
+from fugaku_llm.store import STORE, Artifact
+from fugaku_llm.store.locks import FileLock
 
 RESULTS = Path("results")
 
@@ -40,19 +41,14 @@ def _links(plan: Plan) -> dict[str, Path]:
     return links
 
 
-def refresh_results(plan: Plan) -> None:
-    """Link what is finished and unlink what belongs to another config. Users' files stay."""
-    folder = results_folder(plan)
-    folder.mkdir(parents=True, exist_ok=True)
-    folder = folder.resolve()
-    wanted = {
-        folder / name: Path(os.path.relpath(target.resolve(), (folder / name).parent))
-        for name, target in _links(plan).items()
-    }
+def _relink(folder: Path, links: dict[str, Path]) -> None:
+    store = STORE.resolve()
+    wanted = {folder / name: store / target.relative_to(STORE) for name, target in links.items()}
     for parent, folders, files in os.walk(folder, topdown=False):
         for path in (Path(parent, name) for name in (*folders, *files)):
             if path.is_symlink():
-                if wanted.get(path) != path.readlink():
+                target = Path(os.path.normpath(path.parent / path.readlink()))
+                if target != wanted.get(path) and (path in wanted or target.is_relative_to(store)):
                     path.unlink()
             elif path.is_dir() and not any(path.iterdir()):
                 path.rmdir()
@@ -62,4 +58,16 @@ def refresh_results(plan: Plan) -> None:
         if path.exists():
             raise UserError(f"{path} should be a link into the store. Move it away and run again.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.symlink_to(target)
+        path.symlink_to(os.path.relpath(target, path.parent))
+
+
+def refresh_results(plan: Plan) -> None:
+    """Link what is finished and unlink what belongs to another config. Users' files stay."""
+    folder = results_folder(plan)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(STORE / "locks" / f"results-{folder.name}.lock")
+    try:
+        lock.acquire(wait=True)
+        _relink(folder.resolve(), _links(plan))
+    finally:
+        lock.release()

@@ -1,6 +1,9 @@
 """The last lines of a run: where the results are, and what to try next."""
 
+import os
 import shlex
+import sys
+from pathlib import Path
 
 from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.pipeline.results import results_folder
@@ -24,6 +27,14 @@ def _mixture_table(plan: Plan) -> str:
     return str(mixture.table(samples).to_string(index=False, float_format="{:.3f}".format))
 
 
+def _activation() -> list[str]:
+    """After `make run`, the commands are not on the user's PATH yet."""
+    script = Path(sys.prefix, "bin", "activate")
+    if "VIRTUAL_ENV" in os.environ or not script.exists():
+        return []
+    return [f"  source {shlex.quote(os.path.relpath(script))}"]
+
+
 def summarize(plan: Plan, target: str) -> str:
     folder = results_folder(plan)
     if target != "all":
@@ -40,6 +51,7 @@ def summarize(plan: Plan, target: str) -> str:
             f"Done. The results are in {folder}/",
             *(["Held-out loss:", *losses] if losses else []),
             "Next:",
+            *_activation(),
             f"  open {folder}/report.html in a browser",
             f'  fugaku-llm generate --model {name} "The history of"',
             "  train on your own text: `fugaku-llm init my-project` writes a config to edit",

@@ -145,6 +145,8 @@ class Engine:
             )
         if self._staged and isinstance(blueprint.kernels, TunedKernels):
             LeanZero(self.optimizer, blueprint.kernels.library)
+        # The loop stops such a run itself, with a message instead of a bare Exception.
+        self.optimizer.loss_scaler.raise_error_at_min_scale = False
         self.micro_batch = micro_batch_size(train, parallel)
         self.micro_batches = train.global_batch // (parallel.data * self.micro_batch)
 

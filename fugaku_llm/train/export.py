@@ -10,7 +10,8 @@ from fugaku_llm.store import Artifact, atomic_path
 from fugaku_llm.store.atomic import remove
 from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
 from fugaku_llm.tokenizer.huggingface import write_huggingface
-from fugaku_llm.train.checkpoints.format import DamagedCheckpoint, open_verified
+from fugaku_llm.train.checkpoints.index import DamagedCheckpoint
+from fugaku_llm.train.checkpoints.reader import open_verified
 from fugaku_llm.train.plan import TrainPlan
 
 _CHECKED_SAMPLES = 100

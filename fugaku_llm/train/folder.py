@@ -1,9 +1,10 @@
 """The files of one training run."""
 
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.base import Record
@@ -18,6 +19,11 @@ class RunFacts(Record):
     architecture: Architecture
     steps: int
     tokenizer_checksum: str
+    token_counts_digest: str
+    """Notices data that was made again under the same name, and came out differently."""
+    sample_order: str
+    """Runs that share it draw the same sequence of samples."""
+    first_sample: int
     settings: dict[str, Any]
 
 
@@ -52,6 +58,20 @@ class RunFolder:
 
     def write_facts(self, facts: RunFacts) -> None:
         write_json(self.path / "run.json", facts.model_dump(mode="json"))
+
+    def outcome(self) -> dict[str, Any] | None:
+        """Why the last launch ended before the last step: its `state` and `message`."""
+        path = self.path / "outcome.json"
+        return read_json(path) if path.exists() else None
+
+    def write_outcome(self, state: Literal["paused", "failed"] | None, message: str = "") -> None:
+        path = self.path / "outcome.json"
+        if state is None:
+            path.unlink(missing_ok=True)
+            return
+        write_json(path, {"state": state, "message": message})
+        with self.log.open("a", encoding="utf-8") as file:
+            file.write(f"{time.strftime('%F %T')} {state.upper()} {message}\n")
 
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step:08d}"

@@ -17,8 +17,10 @@ from fugaku_llm.model.huggingface import HuggingFaceWeights
 from fugaku_llm.model.weights import RandomWeights, WeightSource
 from fugaku_llm.progress import Progress, log, start_logging
 from fugaku_llm.store.locks import FileLock
-from fugaku_llm.train.checkpoints.format import METRICS, CheckpointReader
+from fugaku_llm.train.agree import from_rank_zero
+from fugaku_llm.train.checkpoints.index import METRICS
 from fugaku_llm.train.checkpoints.keeper import Keeper, verify_together
+from fugaku_llm.train.checkpoints.reader import CheckpointReader
 from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.machine import peak_memory_bytes, precision_warning
 from fugaku_llm.train.metrics import MetricsWriter, read_metrics
@@ -104,11 +106,12 @@ class Loop:
     def run(self) -> int:
         """Train until the last step or a reason to stop. Returns the steps done and saved."""
         trainer, steps = self._trainer, self._trainer.schedule.steps
+        first_sample = from_rank_zero(lambda: self._plan.folder.facts().first_sample)
         with Progress("train", steps, "step", done=trainer.steps_done) as progress:
             stop = False
             self._clock.start()
             while trainer.steps_done < steps and not stop:
-                step = trainer.step(self._mixture.sample)
+                step = trainer.step(lambda number: self._mixture.sample(first_sample + number))
                 row, stop, overdue = self._share(step)
                 if self._due(self._train.eval_every):
                     row |= self._heldout_losses()
@@ -187,7 +190,8 @@ class Loop:
             raise UserError(
                 f"{trainer.skipped_in_a_row} steps in a row had a non-finite gradient "
                 f"(train.max_skipped_steps), up to step {trainer.steps_done}. "
-                "Lower train.lr, lengthen the warm-up, or use fp32."
+                "The same settings would fail the same way. Lower train.lr or use fp32: that is a "
+                "new run, which can start from a checkpoint of this one through model.init_from."
             )
 
     def _save(self) -> None:

@@ -4,12 +4,14 @@ from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.base import Record
 from fugaku_llm.config.model import ModelSettings
 from fugaku_llm.config.run import Settings
-from fugaku_llm.config.train import PLACEMENT_KEYS
+from fugaku_llm.config.train import PLACEMENT_KEYS, TrainSettings
 from fugaku_llm.errors import UserError
+from fugaku_llm.progress import log
 from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.store import Artifact
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.launch.command import check_launch
+from fugaku_llm.train.schedule import Schedule
 from fugaku_llm.train.starting_point import StartingPoint
 
 _VERSION = 1
@@ -43,16 +45,35 @@ class TrainPlan(Record):
         return inherited.model_copy(update={"context": model.context or inherited.context})
 
 
+def _implied_keys(train: TrainSettings) -> tuple[str, ...]:
+    """Writing out the value that a key has anyway must not start a new run."""
+    implied = Schedule.of(train.model_copy(update={"warmup_steps": None, "min_lr": None}), 1)
+    keys = ("min_lr",) if train.tokens or train.warmup_tokens else ("min_lr", "warmup_steps")
+    return tuple(key for key in keys if getattr(train, key) == getattr(implied, key))
+
+
+def _check_warmup(train: TrainSettings, context: int | None) -> None:
+    schedule = Schedule.of(train, context) if context else None
+    if schedule and schedule.warmup_steps > schedule.steps:
+        log.warning(
+            "The warm-up (%d steps) is longer than the run (%d), so the rate never reaches train.lr.",
+            schedule.warmup_steps,
+            schedule.steps,
+        )
+
+
 def plan_training(
     settings: Settings, tokenizer: Artifact, mixture: Artifact, start: StartingPoint | None
 ) -> TrainPlan:
     check_launch(settings.parallel)
+    _check_warmup(settings.train, settings.model.context)
+    inherited = ("layers", "hidden", "heads") if start else ()
     artifact = Artifact.of(
         "train",
         _VERSION,
         data=mixture.digest,
-        model=settings.model.identity(without=("init_from",)),
-        train=settings.train.identity(without=PLACEMENT_KEYS),
+        model=settings.model.identity(without=("init_from", *inherited)),
+        train=settings.train.identity(without=PLACEMENT_KEYS + _implied_keys(settings.train)),
         start=start.artifact.digest if start else None,
     )
     return TrainPlan(artifact=artifact, tokenizer=tokenizer, mixture=mixture, start=start)

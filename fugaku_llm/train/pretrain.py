@@ -1,17 +1,23 @@
 """The training job, as seen from outside the ranks."""
 
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError, plain_message
-from fugaku_llm.store import atomic_path
+from fugaku_llm.store import atomic_path, digest_of
+from fugaku_llm.store.locks import is_held
 from fugaku_llm.tokenizer import load_tokenizer
-from fugaku_llm.train.folder import RunFacts
+from fugaku_llm.train.checkpoints.index import METRICS, DamagedCheckpoint, verified_index
+from fugaku_llm.train.folder import RunFacts, RunFolder
 from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.launch.supervisor import launch
 from fugaku_llm.train.plan import TrainPlan
 from fugaku_llm.train.schedule import Schedule
 from fugaku_llm.train.timekeeper import deadline_of
+
+_TELLING_SAMPLES = 64
 
 
 class StoppedEarly(UserError):
@@ -30,6 +36,20 @@ class TrainingTask:
         return Loop(rank, self.settings, self.plan, self.deadline).run()
 
 
+def _check_same_inputs(folder: RunFolder, now: RunFacts) -> None:
+    """A hash cannot cover everything: a remote source or an imported module may have changed."""
+    if not (folder.started and folder.checkpoints()):
+        return
+    before = folder.facts()
+    for what, field in (("tokenizer", "tokenizer_checksum"), ("data", "token_counts_digest")):
+        if getattr(before, field) != getattr(now, field):
+            raise UserError(
+                f"The {what} was made again and differs from what trained the checkpoints in "
+                f"{folder.path}. Restore the old store folders, or start a new run from those "
+                f"weights with `model: {{init_from: {folder.path}}}`."
+            )
+
+
 def prepare_run(settings: Settings, plan: TrainPlan) -> RunFacts:
     """Check the inputs once, before any rank starts, and describe the run in its folder."""
     architecture, mixture = plan.open(settings)
@@ -40,43 +60,70 @@ def prepare_run(settings: Settings, plan: TrainPlan) -> RunFacts:
             f"The tokenizer in {plan.tokenizer.path} is not the one that wrote the shards. "
             "Delete that folder, and run again to remake it."
         )
-    trained = folder.started and folder.checkpoints()
-    if trained and folder.facts().tokenizer_checksum != tokenizer.checksum:
-        raise UserError(
-            f"The checkpoints in {folder.path} were trained with another tokenizer than "
-            f"{plan.tokenizer.path} now holds. Copy the files of {folder.tokenizer} there and "
-            "delete the shards, or delete the checkpoints to train anew."
-        )
-    with atomic_path(folder.tokenizer) as draft:
-        draft.mkdir()
-        tokenizer.save(draft)
+    counts = [mixture.token_counts(name).tolist() for name in mixture.source_names]
+    order = digest_of([mixture.sample(number).tolist() for number in range(_TELLING_SAMPLES)])
+    # A run that continues another on the same samples goes on where that one stopped.
+    parent = plan.start.artifact.facts() if plan.start else {}
     facts = RunFacts(
         digest=plan.artifact.digest,
         architecture=architecture,
         steps=Schedule.of(settings.train, architecture.context).steps,
         tokenizer_checksum=tokenizer.checksum,
+        token_counts_digest=digest_of(counts),
+        sample_order=order,
+        first_sample=parent["next_sample"] if parent.get("sample_order") == order else 0,
         settings=settings.model_dump(mode="json", include={"model", "train", "parallel"}),
     )
+    _check_same_inputs(folder, facts)
+    with atomic_path(folder.tokenizer) as draft:
+        draft.mkdir()
+        tokenizer.save(draft)
     folder.write_facts(facts)
-    mixture.warn_about_repeats(facts.steps * settings.train.global_batch)
+    folder.write_outcome(None)
+    mixture.warn_about_repeats(facts.first_sample + facts.steps * settings.train.global_batch)
     return facts
 
 
-def pretrain(settings: Settings, plan: TrainPlan) -> None:
-    """Start or continue the run. With its last checkpoint in place, this only verifies it."""
-    deadline = deadline_of(settings.train.time_limit_minutes)
+def _is_complete(folder: RunFolder, facts: RunFacts) -> bool:
+    """A finished run needs no launch, which a login node could not even make."""
+    last = folder.checkpoint(facts.steps)
     try:
-        steps = prepare_run(settings, plan).steps
-        done = launch(TrainingTask(settings, plan, deadline), settings.train, settings.parallel)
+        if verified_index(last).run != facts.digest:
+            return False
+    except DamagedCheckpoint:
+        return False
+    with atomic_path(folder.metrics) as draft:
+        shutil.copyfile(last / METRICS, draft)
+    return True
+
+
+def _explain_failure(folder: RunFolder, message: str) -> UserError:
+    if saved := folder.checkpoints():
+        message += f"\nThe newest checkpoint is {folder.checkpoint(saved[-1])}."
+    with suppress(OSError):
+        # On a full disk, half a checkpoint is the first thing that can go.
+        if not is_held(folder.lock):
+            folder.remove_drafts()
+        folder.write_outcome("failed", message)
+    return UserError(message)
+
+
+def pretrain(settings: Settings, plan: TrainPlan) -> None:
+    """Start or continue the run."""
+    task = TrainingTask(settings, plan, deadline_of(settings.train.time_limit_minutes))
+    try:
+        facts = prepare_run(settings, plan)
+        complete = _is_complete(plan.folder, facts)
+        done = facts.steps if complete else launch(task, settings.train, settings.parallel)
     except (UserError, OSError) as error:
         if (message := plain_message(error)) is None:
             raise
-        if saved := plan.folder.checkpoints():
-            message += f"\nThe newest checkpoint is that of step {saved[-1]}."
-        raise UserError(message) from None
-    if done < steps:
-        raise StoppedEarly(
-            f"Training stopped at step {done} of {steps}, and saved. "
+        raise _explain_failure(plan.folder, message) from None
+    if done < facts.steps:
+        message = (
+            f"Training stopped at step {done} of {facts.steps}, and saved. "
             "Run the same command again to continue."
         )
-    plan.artifact.finish(steps=steps)
+        plan.folder.write_outcome("paused", message)
+        raise StoppedEarly(message)
+    plan.artifact.finish(steps=facts.steps)

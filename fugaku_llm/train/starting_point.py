@@ -1,6 +1,5 @@
 """`model.init_from`: finding the weights, checking them early, and pinning them in the store."""
 
-import json
 import os
 import re
 import shutil
@@ -12,21 +11,20 @@ from fugaku_llm.config.base import Record
 from fugaku_llm.config.parallel import layout_problem
 from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError
+from fugaku_llm.model.huggingface_files import download, model_files, problem, read_architecture
 from fugaku_llm.progress import log
-from fugaku_llm.store import Artifact, atomic_path, fingerprint_files
+from fugaku_llm.store import (
+    STORE,
+    Artifact,
+    atomic_path,
+    digest_of,
+    fingerprint_files,
+    read_json,
+    write_json,
+)
 from fugaku_llm.train.folder import RunFolder
 
 _VERSION = 1
-_SMALL_FILES = ["config.json", "tokenizer*", "special_tokens_map.json", "vocab.json", "merges.txt"]
-_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
-_REQUIRED = {
-    "layer_norm_epsilon": 1e-5,
-    "scale_attn_weights": True,
-    "scale_attn_by_inverse_layer_idx": False,
-    "add_cross_attention": False,
-    "tie_word_embeddings": True,
-}
-_TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 
 
 class StartingPoint(Record):
@@ -43,45 +41,6 @@ class StartingPoint(Record):
         return Architecture.model_validate(self.artifact.facts()["architecture"])
 
 
-def _problem(message: str) -> UserError:
-    return UserError(f"model.init_from: {message}")
-
-
-def _read_architecture(folder: Path) -> Architecture:
-    path = folder / "config.json"
-    try:
-        config = json.loads(path.read_bytes())
-        if config.get("model_type") != "gpt2":
-            raise _problem(f"{path} describes a {config.get('model_type')} model, not a GPT-2.")
-        architecture = Architecture(
-            layers=config["n_layer"],
-            hidden=config["n_embd"],
-            heads=config["n_head"],
-            context=config["n_positions"],
-            vocab_size=config["vocab_size"],
-        )
-    except (OSError, ValueError, KeyError, AttributeError) as error:
-        raise _problem(f"{path} is not a GPT-2's config ({error!r}).") from None
-    for key, value in (_REQUIRED | {"n_inner": 4 * architecture.hidden}).items():
-        if config.get(key) not in (None, value):
-            raise _problem(f"{path} sets {key} to {config[key]}; only {value} is supported.")
-    activation = config.get("activation_function", "gelu_new")
-    if activation == "gelu":
-        # Megatron's converter writes this for models, Fugaku-LLM among them, trained with tanh.
-        log.warning("%s asks for the exact GELU. Training uses its tanh approximation.", path)
-    elif activation not in _TANH_GELUS:
-        raise _problem(f"{path} uses the activation {activation}; only GELU is supported.")
-    return architecture
-
-
-def _model_files(folder: Path) -> list[Path]:
-    weights = next(filter(None, (sorted(folder.glob(kind)) for kind in _WEIGHT_FILES)), None)
-    if not weights:
-        raise _problem(f"{folder} holds no {' or '.join(_WEIGHT_FILES)}.")
-    small = [file for name in _SMALL_FILES for file in sorted(folder.glob(name)) if file.is_file()]
-    return [*weights, *small]
-
-
 def _check_fit(settings: Settings, found: Architecture) -> None:
     model, train = settings.model, settings.train
     for key in ("layers", "hidden", "heads"):
@@ -92,17 +51,42 @@ def _check_fit(settings: Settings, found: Architecture) -> None:
             )
     if (model.context or 0) > found.context:
         raise UserError(f"model.context: {model.init_from} knows only {found.context} positions.")
-    if problem := layout_problem(
+    if unfit := layout_problem(
         settings.parallel, found.layers, found.heads, train.global_batch, train.micro_batch or 1
     ):
-        raise UserError(f"{problem.key}: {problem}")
+        raise UserError(f"{unfit.key}: {unfit}")
 
 
-def _from_run(run: RunFolder) -> StartingPoint:
-    if not (steps := run.checkpoints()):
-        raise _problem(f"{run.path} has no checkpoint yet.")
+def _pin_file(settings: Settings) -> Path:
+    return STORE / "pins" / f"{digest_of([settings.name, settings.model.init_from])}.json"
+
+
+def _pinned(settings: Settings) -> StartingPoint | None:
+    """The checkpoint first taken from a run stays the start, whatever becomes of that run."""
+    if not _pin_file(settings).exists():
+        return None
+    start = StartingPoint.model_validate(read_json(_pin_file(settings)))
+    return start if start.artifact.finished else None
+
+
+def _from_run(path: Path) -> StartingPoint | None:
+    """`path` is a run's folder, its results, or one of its checkpoints."""
+    folders = (path, path / "train", path.parent.parent)
+    if (run := next((run for run in map(RunFolder, folders) if run.started), None)) is None:
+        return None
+    steps = run.checkpoints()
+    if run.path == path.parent.parent:
+        steps = [step for step in steps if run.checkpoint(step) == path]
+    if not steps:
+        raise problem(f"{path} has no checkpoint. The run's are in {run.path / 'checkpoints'}.")
     artifact = Artifact.of("start", _VERSION, run=run.facts().digest, step=steps[-1])
     return StartingPoint(kind="run", location=str(run.path), step=steps[-1], artifact=artifact)
+
+
+def _is_hub_name(given: str) -> bool:
+    owner = given.partition("/")[0]
+    local = owner in ("results", "store") or Path(owner).exists()
+    return not local and bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?", given))
 
 
 def resolve_starting_point(settings: Settings) -> StartingPoint | None:
@@ -112,30 +96,41 @@ def resolve_starting_point(settings: Settings) -> StartingPoint | None:
     path = Path(given).expanduser()
     own = Path("results", settings.name)
     if Path(os.path.normpath(path.absolute())).is_relative_to(own.absolute()):
-        raise _problem(
+        raise problem(
             f"{given} is where this run's own results go. Give the new run another name, or "
             f"name the old run's folder in the store: {(own / 'train').resolve()}"
         )
     found = None
-    if run := next((r for r in map(RunFolder, (path, path / "train")) if r.started), None):
-        start, found = _from_run(run), run.facts().architecture
+    if start := _pinned(settings):
+        log.info("The run starts from step %d of %s, as first chosen.", start.step, given)
+        found = start.architecture()
+    elif start := _from_run(path):
+        found = RunFolder(Path(start.location)).facts().architecture
     elif (path / "config.json").is_file():
-        found, files = _read_architecture(path), _model_files(path)
+        found, files = read_architecture(path), model_files(path)
         digests = dict(zip((f.name for f in files), fingerprint_files(files), strict=True))
         artifact = Artifact.of("start", _VERSION, files=digests)
         start = StartingPoint(kind="folder", location=str(path), artifact=artifact)
-    elif re.fullmatch(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?", given) and not path.parent.exists():
+    elif _is_hub_name(given):
         artifact = Artifact.of("start", _VERSION, hub=given)
         start = StartingPoint(kind="hub", location=given, artifact=artifact)
-        found = start.architecture() if artifact.finished else None
+        if artifact.finished:
+            found = start.architecture()
+        else:
+            log.info("model.init_from: %s is not a folder, so it will come from the Hub.", given)
     else:
-        raise _problem(
+        raise problem(
             f"{given} is not a run's folder (results/NAME), a folder with a config.json, "
             "or a Hugging Face name such as openai-community/gpt2."
         )
     if found:
         _check_fit(settings, found)
     return start
+
+
+def pin_starting_point(start: StartingPoint, settings: Settings) -> None:
+    if start.kind == "run":
+        write_json(_pin_file(settings), start.model_dump(mode="json"))
 
 
 def _link_or_copy(source: str, target: str) -> None:
@@ -146,46 +141,29 @@ def _link_or_copy(source: str, target: str) -> None:
         shutil.copyfile(source, target)
 
 
-def _download(name: str, folder: Path) -> str:
-    from huggingface_hub import HfApi, snapshot_download
-
-    repository, _, revision = name.partition("@")
-    try:
-        model = HfApi().model_info(repository, revision=revision or None)
-        names = [Path(file.rfilename) for file in model.siblings or []]
-        safe = any(file.match(_WEIGHT_FILES[0]) and len(file.parts) == 1 for file in names)
-        for patterns in (_SMALL_FILES, [_WEIGHT_FILES[0 if safe else 1]]):
-            snapshot_download(
-                repository, revision=model.sha, allow_patterns=patterns, local_dir=folder
-            )
-            _read_architecture(folder)
-    except UserError:
-        raise
-    except Exception as error:
-        raise _problem(
-            f"cannot download {name} ({str(error).strip().splitlines()[0]}). Check the name and "
-            "the network, log in with `hf auth login` if it is gated, or name a local folder."
-        ) from None
-    return str(model.sha)
-
-
 def fetch_starting_point(start: StartingPoint, settings: Settings) -> None:
-    folder, revision = start.artifact.path, None
+    folder = start.artifact.path
+    origin: dict[str, object] = {}
     folder.mkdir(parents=True, exist_ok=True)
     if start.step is not None:
         run = RunFolder(Path(start.location))
         with atomic_path(start.checkpoint) as draft:
             shutil.copytree(run.checkpoint(start.step), draft, copy_function=_link_or_copy)
         shutil.copytree(run.tokenizer, folder, dirs_exist_ok=True)
-        architecture = run.facts().architecture
+        facts = run.facts()
+        architecture, seen = (
+            facts.architecture,
+            start.step * facts.settings["train"]["global_batch"],
+        )
+        origin = {"sample_order": facts.sample_order, "next_sample": facts.first_sample + seen}
     else:
         if start.kind == "hub":
-            revision = _download(start.location, folder)
+            origin = {"revision": download(start.location, folder)}
         else:
-            for file in _model_files(Path(start.location)):
+            for file in model_files(Path(start.location)):
                 with atomic_path(folder / file.name) as draft:
                     shutil.copyfile(file, draft)
-        _model_files(folder)
-        architecture = _read_architecture(folder)
+        model_files(folder)
+        architecture = read_architecture(folder)
     _check_fit(settings, architecture)
-    start.artifact.finish(architecture=architecture.model_dump(), revision=revision)
+    start.artifact.finish(architecture=architecture.model_dump(), **origin)

@@ -11,12 +11,16 @@ import torch
 from fugaku_llm.config.load import load_settings, merge
 from fugaku_llm.config.run import Settings
 from fugaku_llm.model.weights import Region, model_matrices
-from fugaku_llm.train.checkpoints.format import open_verified
+from fugaku_llm.train.checkpoints.reader import open_verified
 from fugaku_llm.train.launch.supervisor import launch
 from fugaku_llm.train.metrics import read_metrics
 from fugaku_llm.train.plan import TrainPlan, plan_training
 from fugaku_llm.train.pretrain import TrainingTask, prepare_run, pretrain
-from fugaku_llm.train.starting_point import fetch_starting_point, resolve_starting_point
+from fugaku_llm.train.starting_point import (
+    fetch_starting_point,
+    pin_starting_point,
+    resolve_starting_point,
+)
 from tests.shards.tiny import build_tiny
 
 SMALL = {
@@ -56,7 +60,9 @@ class Run:
         settings = load_settings(overrides=merge(SMALL, overrides))
         data = data or build_tiny()
         if start := resolve_starting_point(settings):
-            fetch_starting_point(start, settings)
+            if not start.artifact.finished:
+                fetch_starting_point(start, settings)
+            pin_starting_point(start, settings)
         return cls(settings, plan_training(settings, data.tokenizer, data.mixture, start))
 
     @property

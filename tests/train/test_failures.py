@@ -97,9 +97,10 @@ def test_one_ranks_bad_gradient_skips_the_step_everywhere(workdir, parallel, pre
     assert run.weights().isfinite().all() and run.folder.checkpoints() == [1, 2, 4, 5]
 
 
-def test_too_many_skips_stop_the_run_with_its_checkpoint_intact(workdir):
-    run = Run.of(train={"max_skipped_steps": 5, "keep_checkpoints": 1})
-    with pytest.raises(UserError, match="5 steps in a row had a non-finite gradient"):
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_too_many_skips_stop_the_run_with_its_checkpoint_intact(workdir, precision):
+    run = Run.of(train={"steps": 30, "keep_checkpoints": 1, "precision": precision})
+    with pytest.raises(UserError, match="20 steps in a row had a non-finite gradient"):
         run.train_meddling(partial(poison, range(6, 99)))
     assert run.folder.checkpoints() == [4] and run.weights().isfinite().all()
 

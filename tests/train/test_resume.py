@@ -8,12 +8,13 @@ import time
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
 import psutil
 import pytest
 import torch
 
 from fugaku_llm.errors import UserError
-from fugaku_llm.train.pretrain import StoppedEarly
+from fugaku_llm.train.pretrain import StoppedEarly, prepare_run
 from tests.shards.tiny import build_tiny, prose
 from tests.train.runs import Run, local_ranks, once
 
@@ -24,6 +25,10 @@ def terminate_at(step, trainer, rank):
     """Only the last rank gets the signal."""
     if trainer.steps_done + 1 == step and rank == torch.distributed.get_world_size() - 1:
         os.kill(os.getpid(), signal.SIGTERM)
+
+
+def leave_alone(trainer, rank):
+    pass
 
 
 def finish_and_forget(run):
@@ -79,7 +84,8 @@ def test_ten_kills_change_nothing(workdir):
             once(partial(reached, step, in_save, drafts()), partial(kill, delay)),
             pytest.raises(UserError, match=r"Rank \d was killed by SIGKILL"),
         ):
-            run.train()
+            # Not `train`, which would clear up after the ranks.
+            run.train_meddling(leave_alone)
         cut_saves += bool(drafts())
     run.train()
     assert cut_saves > 0 and not drafts()
@@ -143,6 +149,23 @@ def test_a_checkpoint_of_another_run_is_refused_but_can_be_a_starting_point(work
     model = {"init_from": str(old.folder.path)}
     new = Run.of(model=model, train={"lr": 1e-12, "steps": 1}, parallel={"tensor": 2}).train()
     torch.testing.assert_close(new.weights(), old.weights())
+    assert new.folder.facts().first_sample == 12 * 8
+    reseeded = Run.of(model=model, train={"seed": 2})
+    assert prepare_run(reseeded.settings, reseeded.plan).first_sample == 0
+
+    earlier = Run.of(model={"init_from": str(old.folder.checkpoint(8))})
+    assert prepare_run(earlier.settings, earlier.plan).first_sample == 8 * 8
+    shutil.rmtree(old.folder.path)
+    assert Run.of(model=model, train={"lr": 1e-12, "steps": 1}).folder == new.folder
+
+
+def test_data_that_came_out_differently_is_refused(workdir):
+    run = Run.of().train()
+    counts = run.plan.mixture.path / "counts-0.npy"
+    np.save(counts, np.load(counts) + 1)
+    with pytest.raises(UserError, match="The data was made again and differs"):
+        run.train()
+    assert run.folder.outcome()["state"] == "failed" and "differs" in run.log()
 
 
 def test_a_launch_stops_ahead_of_its_time_limit_and_saves_by_the_clock(workdir, monkeypatch):
@@ -150,5 +173,6 @@ def test_a_launch_stops_ahead_of_its_time_limit_and_saves_by_the_clock(workdir, 
     monkeypatch.setenv("SLURM_JOB_END_TIME", str(int(time.time())))
     with pytest.raises(StoppedEarly, match="stopped at step 1 of 5, and saved"):
         run.train()
+    assert run.folder.outcome()["state"] == "paused"
     monkeypatch.delenv("SLURM_JOB_END_TIME")
     assert run.train().folder.checkpoints() == [3, 4, 5]

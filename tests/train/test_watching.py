@@ -1,6 +1,7 @@
 """The schedule, the clock, core binding and the metrics."""
 
 import os
+import shutil
 
 import pytest
 import torch
@@ -66,7 +67,9 @@ def test_a_slow_precision_is_warned_about(monkeypatch, half_seconds, warned):
 def test_tensorboard_reads_what_the_metrics_file_holds(workdir):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    run = Run.of(parallel={"pipeline": 2, "data": 2}).train().train()
+    run = Run.of(parallel={"pipeline": 2, "data": 2}).train()
+    shutil.rmtree(run.folder.checkpoint(12))
+    run.train()
     board = EventAccumulator(str(run.folder.path / "tensorboard")).Reload()
     for name in (
         "loss",

@@ -39,6 +39,8 @@ def test_a_new_project_runs_with_bare_snakemake(tmp_path):
     project = Project(tmp_path / "new")
     config = project.folder / "config/config.yaml"
     assert {"download", "pretrain", "all"} <= set(jobs_in(project.python("snakemake", "-n")))
+    (project.folder / "mine.yaml").write_text("train: {tokens: 1e6}")
+    project.python("snakemake", "-n", "--configfile", "mine.yaml", "--config", "name=other")
     config.write_text(config.read_text().replace("steps: 300", "steps: many"))
     for output in (project.python("snakemake", "-n", status=1), project.cli("run", status=1)):
         assert "config/config.yaml, line" in output and "train.steps" in output
@@ -49,7 +51,7 @@ def test_a_new_project_runs_with_bare_snakemake(tmp_path):
 def test_run_takes_a_config_as_windows_saves_it(project):
     text = (project.folder / "my.yaml").read_text(encoding="utf-8")
     (project.folder / "wide.yaml").write_text(text, encoding="utf-16", newline="\r\n")
-    assert jobs_in(project.cli("run", "wide.yaml", "corpus", "-n"))["clean_part"] == 2
+    assert jobs_in(project.cli("run", "corpus", "wide.yaml", "-n"))["clean_part"] == 2
 
 
 def test_planning_imports_nothing_slow():

@@ -1,9 +1,12 @@
 from fugaku_llm.pipeline.driver import Driver
 from fugaku_llm.pipeline.records import target_files
 
+# A project's own config comes before those on the command line. A module has only `config`.
+CONFIG_FILES = sorted(workflow.configfiles, key=lambda file: file in workflow.overwrite_configfiles)
+
 DRIVER = Driver(
     config,
-    workflow.configfiles,
+    [] if workflow.modifier.is_module else CONFIG_FILES,
     main=workflow.is_main_process,
     dry_run=workflow.output_settings.dryrun,
 )

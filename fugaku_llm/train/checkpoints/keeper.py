@@ -13,15 +13,15 @@ from fugaku_llm.progress import log
 from fugaku_llm.store import sha256_of_file
 from fugaku_llm.store.atomic import remove, sync
 from fugaku_llm.train.agree import from_every_rank, from_rank_zero
-from fugaku_llm.train.checkpoints.format import (
+from fugaku_llm.train.checkpoints.index import (
     METRICS,
-    CheckpointReader,
     DamagedCheckpoint,
     Index,
     StoredFile,
     StoredTile,
     rank_file,
 )
+from fugaku_llm.train.checkpoints.reader import CheckpointReader
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.state import KINDS
 from fugaku_llm.train.trainer import Trainer

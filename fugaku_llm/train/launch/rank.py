@@ -117,6 +117,8 @@ def _run(exchange: Exchange, local_number: int | None) -> None:
     stop = threading.Event()
     for stop_signal in STOP_SIGNALS:
         signal.signal(stop_signal, lambda *_: stop.set())
+    # Only the supervisor knows whether the run is under nohup.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     number, linger = local_number or 0, 0.0
     try:
         order = exchange.order()

@@ -4,20 +4,18 @@ Each file holds rectangles of the whole model's matrices, so nothing in it depen
 that wrote it, and reading it runs no code.
 """
 
-from collections import defaultdict
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-import torch
 from pydantic import ValidationError
-from safetensors import safe_open
-from torch import Tensor
 
 from fugaku_llm.config.base import Record
 from fugaku_llm.errors import UserError
-from fugaku_llm.model.weights import Region
 from fugaku_llm.store import digest_of, read_json, sha256_of_file, write_json
 from fugaku_llm.store.atomic import DamagedFile
+
+if TYPE_CHECKING:
+    from fugaku_llm.model.weights import Region
 
 METRICS = "metrics.jsonl"
 _INDEX = "index.json"
@@ -37,7 +35,7 @@ class StoredTile(NamedTuple):
     replica: bool
 
     @classmethod
-    def of(cls, region: Region, replica: bool) -> Self:
+    def of(cls, region: "Region", replica: bool) -> Self:
         rows, columns = region.rows, region.columns
         return cls(region.name, rows.start, columns.start, len(rows), len(columns), replica)
 
@@ -77,7 +75,7 @@ class Index(Record):
             content = read_json(path, version=_VERSION)
             intact = content.pop("digest") == digest_of(content)
             index = cls.model_validate(content)
-        except (FileNotFoundError, DamagedFile, KeyError, ValidationError):
+        except (OSError, DamagedFile, KeyError, ValidationError):
             raise DamagedCheckpoint(f"{path} is missing or unreadable") from None
         if not intact or any(".." in Path(f).parts or Path(f).is_absolute() for f in index.files):
             raise DamagedCheckpoint(f"{path} does not match its checksum")
@@ -86,55 +84,16 @@ class Index(Record):
     def damage(self, folder: Path, part: int = 0, parts: int = 1) -> str | None:
         """What is wrong with this part of the files, if anything."""
         for name in sorted(self.files)[part::parts]:
-            if not (folder / name).is_file():
-                return f"{folder / name} is missing"
-            if sha256_of_file(folder / name) != self.files[name].sha256:
-                return f"{folder / name} does not match its checksum"
+            try:
+                if sha256_of_file(folder / name) != self.files[name].sha256:
+                    return f"{folder / name} does not match its checksum"
+            except UserError:
+                return f"{folder / name} is missing or unreadable"
         return None
 
 
-class CheckpointReader:
-    """A `WeightSource` for the weights, or for one of Adam's moments."""
-
-    def __init__(
-        self, folder: Path, index: Index, kind: str = "weight", own_file: str | None = None
-    ) -> None:
-        """With `own_file`, only that file is read, replicas included."""
-        self._folder, self._kind = folder, kind
-        self._tiles: dict[str, list[tuple[str, StoredTile]]] = defaultdict(list)
-        for name in [own_file] if own_file else index.files:
-            for tile in index.files[name].tiles:
-                if own_file or not tile.replica:
-                    self._tiles[tile.name].append((name, tile))
-
-    def read(self, region: Region) -> Tensor:
-        rows, columns = region.rows, region.columns
-        values, filled = torch.empty(len(rows), len(columns)), 0
-        for name, tile in self._tiles[region.name]:
-            down = _overlap(rows, tile.row, tile.rows)
-            across = _overlap(columns, tile.column, tile.columns)
-            if down and across:
-                with safe_open(self._folder / name, "pt") as file:
-                    stored = file.get_slice(tile.key(self._kind))
-                    part = stored[_within(down, tile.row), _within(across, tile.column)]
-                    values[_within(down, rows.start), _within(across, columns.start)] = part
-                filled += len(down) * len(across)
-        if filled != values.numel():
-            raise UserError(f"{self._folder} does not hold {region.name} in this model's shape.")
-        return values
-
-
-def _overlap(wanted: range, start: int, length: int) -> range:
-    return range(max(wanted.start, start), min(wanted.stop, start + length))
-
-
-def _within(span: range, origin: int) -> slice:
-    return slice(span.start - origin, span.stop - origin)
-
-
-def open_verified(folder: Path) -> CheckpointReader:
-    """The weights, for a single process."""
+def verified_index(folder: Path) -> Index:
     index = Index.read(folder)
     if damage := index.damage(folder):
         raise DamagedCheckpoint(damage)
-    return CheckpointReader(folder, index)
+    return index
