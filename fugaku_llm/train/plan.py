@@ -56,7 +56,7 @@ def _check_warmup(train: TrainSettings, context: int | None) -> None:
     schedule = Schedule.of(train, context) if context else None
     if schedule and schedule.warmup_steps > schedule.steps:
         log.warning(
-            "The warm-up (%d steps) is longer than the run (%d), so the rate never reaches train.lr.",
+            "The warm-up (%d steps) outlasts the run (%d), so the rate never reaches train.lr.",
             schedule.warmup_steps,
             schedule.steps,
         )

@@ -113,8 +113,9 @@ def pretrain(settings: Settings, plan: TrainPlan) -> None:
     task = TrainingTask(settings, plan, deadline_of(settings.train.time_limit_minutes))
     try:
         facts = prepare_run(settings, plan)
-        complete = _is_complete(plan.folder, facts)
-        done = facts.steps if complete else launch(task, settings.train, settings.parallel)
+        done = facts.steps
+        if not _is_complete(plan.folder, facts):
+            done = launch(task, settings.train, settings.parallel, stoppable=True)
     except (UserError, OSError) as error:
         if (message := plain_message(error)) is None:
             raise

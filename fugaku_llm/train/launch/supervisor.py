@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -177,8 +177,13 @@ def _watch(ranks: _LocalRanks | _LaunchedRanks, exchange: Exchange, order: Order
     raise UserError(_diagnose(exchange.failures(), ranks.crash(), order.parallel))
 
 
-def launch(task: Task, train: TrainSettings, parallel: ParallelSettings) -> Any:
-    """Run `task` on every rank of the layout, and return rank 0's result."""
+def launch(
+    task: Task, train: TrainSettings, parallel: ParallelSettings, *, stoppable: bool = False
+) -> Any:
+    """Run `task` on every rank of the layout, and return rank 0's result.
+
+    A `stoppable` task heeds `Rank.stop_requested`. Any other is simply ended by a signal.
+    """
     check_launch(parallel)
     order, local = Order(task, train, parallel), parallel.launcher == "local"
     # Other hosts see only the shared file system.
@@ -188,7 +193,7 @@ def launch(task: Task, train: TrainSettings, parallel: ParallelSettings) -> Any:
     with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
         exchange = Exchange(Path(folder))
         exchange.send_order(order)
-        with _relaying_stop(exchange):
+        with _relaying_stop(exchange) if stoppable else nullcontext():
             ranks = (_LocalRanks if local else _LaunchedRanks)(exchange, order)
             try:
                 return _watch(ranks, exchange, order)
