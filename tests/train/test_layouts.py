@@ -80,7 +80,7 @@ def test_the_check_notices_a_missing_all_reduce():
     assert not launch(WithoutGradientSums(trial), trial.train, trial.parallel)["passed"]
 
 
-@pytest.mark.parametrize(("launcher", "transport"), [("mpiexec", "mpi"), ("torchrun", "gloo")])
+@pytest.mark.parametrize(("launcher", "transport"), [("mpiexec", "MPI"), ("torchrun", "Gloo")])
 def test_under_a_real_launcher(workdir, launcher, transport):
     if not (Path(sys.executable).with_name(launcher).exists() or shutil.which(launcher)):
         pytest.skip(f"needs {launcher}")
