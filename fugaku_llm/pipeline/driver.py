@@ -16,7 +16,6 @@ from typing import Any
 
 import psutil
 from snakemake.logging import logger as snakemake_logger
-from snakemake_interface_common.exceptions import WorkflowError
 
 from fugaku_llm.bundle import SCRIPTS
 from fugaku_llm.config.load import load_settings, overrides_in
@@ -36,11 +35,12 @@ _SNAKEMAKE = Path(".snakemake")
 
 @contextmanager
 def _without_traceback() -> Iterator[None]:
+    """Snakemake lists stack frames under any exception, its own WorkflowError included."""
     try:
         yield
     except (UserError, OSError) as error:
         if message := plain_message(error):
-            raise WorkflowError(message) from None
+            sys.exit(f"error: {message}")
         raise
 
 

@@ -3,14 +3,12 @@
 Each workaround has a test that fails once DeepSpeed no longer needs it.
 """
 
-import importlib
 import io
 import logging
 import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from unittest.mock import patch
 
 os.environ.setdefault("DS_ACCELERATOR", "cpu")
 
@@ -30,9 +28,6 @@ def apply_workarounds() -> None:
     # DeepSpeed calls two collectives by old names, and PyTorch warns at every single call.
     warnings.filterwarnings("ignore", "`torch.distributed.*` is deprecated", FutureWarning)
     deepspeed.utils.logger.setLevel(logging.ERROR)
-    # Every engine imports the Muon optimizer, whose decorators load a whole compiler.
-    with patch.object(deepspeed.runtime.compiler, "compile", lambda: lambda function: function):
-        importlib.import_module("deepspeed.runtime.zero.muon.muon_optimizer")
 
 
 @contextmanager

@@ -67,7 +67,7 @@ class Project:
     def python(self, *words, status=0):
         process = self._start(words)
         output = process.communicate()[0]
-        assert process.returncode == status and "Traceback" not in output, output
+        assert process.returncode == status and ", in <module>" not in output, output
         return output
 
     def snakemake(self, *words, status=0):

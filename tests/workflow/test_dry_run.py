@@ -16,7 +16,7 @@ def project(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"train": {"stesp": 1}}, "train.stesp: unknown key. Did you mean 'steps'?"),
+        ({"train": {"stesp": 1}}, ": train.stesp: unknown key. Did you mean 'steps'?"),
         ({"sources": [{"name": "a", "path": "texts/absent.txt"}]}, "texts/absent.txt"),
         ({"model": {"heads": 5}}, "5 heads do not divide model.hidden"),
         ({"parallel": {"shape": "3x3"}}, "3x3"),
@@ -26,7 +26,7 @@ def project(tmp_path):
 def test_a_mistake_stops_the_dry_run_with_one_message(project, changes, message):
     project.configure(**changes)
     output = project.snakemake("-n", status=1)
-    assert output.count(message) == 1 and len(output.strip().splitlines()) <= 5, output
+    assert output.count(message) == 1 and len(output.strip().splitlines()) <= 2, output
 
 
 def test_each_target_needs_only_its_own_rules(project):

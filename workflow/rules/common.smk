@@ -6,7 +6,7 @@ CONFIG_FILES = sorted(workflow.configfiles, key=lambda file: file in workflow.ov
 
 DRIVER = Driver(
     config,
-    [] if workflow.modifier.is_module else CONFIG_FILES,
+    [] if len(workflow.modifier_stack) > 1 else CONFIG_FILES,
     main=workflow.is_main_process,
     dry_run=workflow.output_settings.dryrun,
 )
