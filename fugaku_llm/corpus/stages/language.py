@@ -37,9 +37,13 @@ def language(
 
 
 def _label(detector: LangDetector, window: str) -> str:
+    hiragana = len(_HIRAGANA.findall(window)) / len(window)
+    # No other language has hiragana, and counting it is many times quicker than the model.
+    if hiragana > 0.15:
+        return "ja"
     code = str(detector.detect(window)[0]["lang"])
-    # The model takes some Japanese that is dense with kanji for Chinese, which has no hiragana.
-    return "ja" if code == "zh" and len(_HIRAGANA.findall(window)) > 0.05 * len(window) else code
+    # The model takes some Japanese that is dense with kanji for Chinese.
+    return "ja" if code == "zh" and hiragana > 0.05 else code
 
 
 def _windows(text: str) -> Iterator[str]:
