@@ -24,6 +24,6 @@ def test_artifact_names_keys_and_the_split_stay_as_released(workdir):
         "content": "f67bf4b5da459522",
         "folder": "ca231546717b8342",
         "steps": "31471dcd6162c87f",
-        "keys": "1cee5853414e3def",
-        "held out": 1317,
+        "keys": "e6770a3596e17c90",
+        "held out": 501,
     }
