@@ -113,9 +113,6 @@ class StageSettings(Section):
         return given
 
 
-DEFAULT_STAGES = [StageSettings(use="normalize"), StageSettings(use="dedup")]
-
-
 class CorpusSettings(Section):
     heldout_share: Annotated[Share, Field(le=0.5)] = 0.01
     """The share of each source's text to hold out, in whole documents. 0 holds out nothing."""

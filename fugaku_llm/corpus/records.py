@@ -114,15 +114,6 @@ class CorpusPlan(Record):
         """The search that judges this source. Later ones may list it only to compare with it."""
         return next(search for search in self.searches if (source, step) in search.members)
 
-    def artifacts(self) -> list[Artifact]:
-        """Everything in the store that this plan uses."""
-        found = [search.artifact for search in self.searches] + [self.heldout.artifact]
-        for source in self.sources:
-            found += [source.resolved.download] if source.resolved.download else []
-            found += [step.artifact for step in source.steps]
-            found += [*(one.artifact for one in source.passes), source.artifact]
-        return found
-
     def links(self) -> dict[str, Path]:
         # Files, not folders: a recursive glob does not follow a link to a folder.
         links = {}

@@ -27,6 +27,18 @@ def japanese(seed, sentences=12):
     )
 
 
+def english(seed, sentences=12, end=". "):
+    rng = random.Random(seed)
+
+    def word():
+        return "".join(rng.choices("abcdefghijklmnop", k=rng.randint(3, 8)))
+
+    return "".join(
+        f"The {word()} {word()} of {word()} {word()} and {word()} {word()}{end}"
+        for _ in range(sentences)
+    )
+
+
 def source(name, texts, **keys):
     lines = [json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts]
     Path(f"{name}.jsonl").write_text("".join(lines), encoding="utf-8")

@@ -8,23 +8,21 @@ from fugaku_llm.config.quality import JapaneseRules
 from fugaku_llm.corpus.hashing import code_points
 from fugaku_llm.corpus.stages.quality import quality
 from fugaku_llm.corpus.stages.quality.japanese import _repeats_phrases
-from tests.corpus.harness import KANA, KANJI, build, japanese, outcome, plan, source, tallies
+from tests.corpus.harness import (
+    KANA,
+    KANJI,
+    build,
+    english,
+    japanese,
+    outcome,
+    plan,
+    source,
+    tallies,
+)
 
 PROSE = japanese(0)
 CODE = Path(random.__file__).read_text(encoding="utf-8")
 KATAKANA = {ord(letter): ord(letter) + 0x60 for letter in KANA if letter != "を"}
-
-
-def english(seed, sentences=12, end=". "):
-    rng = random.Random(seed)
-
-    def word():
-        return "".join(rng.choices("abcdefghijklmnop", k=rng.randint(3, 8)))
-
-    return "".join(
-        f"The {word()} {word()} of {word()} {word()} and {word()} {word()}{end}"
-        for _ in range(sentences)
-    )
 
 
 CASES = [

@@ -12,8 +12,7 @@ from pydantic import BaseModel
 from fugaku_llm.config.quality import QualityOptions
 from fugaku_llm.config.stages import BUILT_IN_STAGES, CorpusSettings
 from fugaku_llm.tokenizer import load_tokenizer
-from tests.corpus.harness import japanese, source
-from tests.corpus.test_quality import english
+from tests.corpus.harness import english, japanese, source
 from tests.corpus.workflow import REPOSITORY, configured, corpus, snakemake
 
 pytestmark = pytest.mark.usefixtures("workdir")
