@@ -35,7 +35,10 @@ def test_everything_deepspeed_asks_works_over_gloo(size, shape, where):
 
 @pytest.mark.parametrize(
     ("arguments", "description"),
-    [(["tofu", "3"], "over MPI, 3 torus from the declared shape"), (["native"], "MPI's own")],
+    [
+        (["tofu", "3"], "over MPI, 3 torus from the declared shape"),
+        pytest.param(["native"], "MPI's own", marks=pytest.mark.full),
+    ],
 )
 def test_everything_deepspeed_asks_works_over_mpi(arguments, description):
     done = mpiexec(3, "-m", "tests.tofu.conformance", *arguments)
@@ -101,6 +104,7 @@ def test_a_lost_peer_is_named_by_its_global_rank(closes, seconds, message):
     assert fork_ranks(3, work)[1].startswith(message)
 
 
+@pytest.mark.full
 def test_under_mpi_a_silent_peer_is_named_and_the_job_ends():
     script = """if True:
         import time, torch

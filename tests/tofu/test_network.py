@@ -64,7 +64,10 @@ def test_replays_agree_with_the_textbook(algorithm, rounds, links):
 
 
 @pytest.mark.parametrize("collective", ALGORITHMS)
-@pytest.mark.parametrize(("shape", "per_node"), [((3, 3), 1), ((12, 4), 1), ((2, 3, 4), 2)])
+@pytest.mark.parametrize(
+    ("shape", "per_node"),
+    [((3, 3), 1), ((12, 4), 1), pytest.param((2, 3, 4), 2, marks=pytest.mark.full)],
+)
 def test_the_choice_is_never_far_from_the_best_replay(collective, shape, per_node):
     ranks = np.prod(shape) * per_node
     topology = Topology.declared(shape, ranks)
