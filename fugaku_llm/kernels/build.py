@@ -34,7 +34,7 @@ class BuildError(Exception):
 
 def instruction_sets(machine: str = platform.machine()) -> dict[str, list[str]]:
     """Compiler flags for each instruction set of an architecture, fastest first."""
-    sets = INSTRUCTION_SETS.get(machine, {}) | {"portable": []}
+    sets: dict[str, list[str]] = {**INSTRUCTION_SETS.get(machine, {}), "portable": []}
     return {name: [*FLAGS, f"-DFK_{name.upper()}", *flags] for name, flags in sets.items()}
 
 

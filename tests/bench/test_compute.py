@@ -72,11 +72,11 @@ def test_step_times_the_trainer_against_a_peer(run):
 
 def test_the_search_takes_real_gains_and_leaves_noise():
     def race(candidates, kinds, rounds):
-        return [1 - 0.2 * (c["depth"] == 512) - 0.004 * (c["keys"] == 48) for c in candidates]
+        return [1 - 0.2 * (c["depth"] == 128) - 0.004 * (c["keys"] == 48) for c in candidates]
 
     start = Library(1).blocks
     best, speedup, _ = block_search.search(start, race, 1)
-    assert best == start | {"depth": 512} and speedup == pytest.approx(1.25)
+    assert best == start | {"depth": 128} and speedup == pytest.approx(1.25)
 
 
 def test_tune_stores_what_training_then_uses(run, tmp_path):

@@ -25,8 +25,11 @@ def sve_check(tmp_path_factory):
     return cross_compile(tmp_path_factory.mktemp("sve"), "sve")
 
 
-@pytest.mark.parametrize("trials", [10, pytest.param(100, marks=pytest.mark.full)])
-@pytest.mark.parametrize("bits", [512, 128, 256, 384, 2048])
+@pytest.mark.parametrize(
+    ("bits", "trials"),
+    [(bits, 10) for bits in (512, 128, 256)]
+    + [pytest.param(bits, 100, marks=pytest.mark.full) for bits in (512, 128, 256, 384, 2048)],
+)
 def test_sve_is_right_at_every_length(sve_check, bits, trials):
     cpu = "a64fx" if bits == 512 else f"max,sve-default-vector-length={bits // 8}"
     output = emulate(cpu, sve_check, trials)

@@ -16,7 +16,7 @@ enum { FK_NO_MEMORY = 1 };
 /* The block sizes that `bench tune` searches. Any positive values give a right result. */
 typedef struct {
     int64_t depth;   /* of a packed block of B; six rows of A this long stay in L1 */
-    int64_t columns; /* of that block, which stays in L2 */
+    int64_t columns; /* of that block, which stays in cache */
     int64_t strip;   /* rows of a transposed A that are packed together */
     int64_t queries; /* attention works on queries x keys scores at a time */
     int64_t keys;

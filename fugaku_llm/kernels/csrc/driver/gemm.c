@@ -1,8 +1,8 @@
 /* The matrix product.
  *
- * A packed block of B stays in L2 while all of A passes it, six rows at a time in L1. That order
- * walks c along its rows, and lets the activation run on rows that are still in L1. A is packed
- * strip by strip, a little after each tile, so that its cache misses hide behind the arithmetic.
+ * A packed block of B stays in cache while all of A passes it, six rows at a time in L1. That
+ * order walks c along its rows, and lets the activation run on rows that are still in L1. A is
+ * packed strip by strip, a little after each tile, so its cache misses hide behind the arithmetic.
  */
 #include <string.h>
 

@@ -24,7 +24,8 @@ enum { TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1 };
 enum { TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1 };
 #define DEFAULT_BLOCKS {256, 512, 48, 64, 96}
 #else
-/* 16 registers and 512 KiB of L2, as on Zen 1 to 3. */
+/* 16 registers. So narrow a tile reads B slowly enough to stream it from L3, and on Zen the larger
+ * block then measures faster than one that fits in L2. */
 enum { TILE_VECTORS = 2, LINE = 16, CORE_GROUP = 1 };
-#define DEFAULT_BLOCKS {256, 256, 48, 64, 96}
+#define DEFAULT_BLOCKS {512, 512, 48, 64, 96}
 #endif
