@@ -14,6 +14,7 @@ _COMMANDS = {
     "status": "show how far each run has come",
     "generate": "continue a prompt with a trained model",
     "verify": "check that a parallel layout computes what one process does",
+    "rankmap": "place a layout's ranks on a Tofu job, for mpiexec --vcoordfile",
     "bench": "time our kernels, collectives or data stages beside their peers",
 }
 

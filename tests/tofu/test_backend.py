@@ -123,7 +123,7 @@ def test_under_mpi_a_silent_peer_is_named_and_the_job_ends():
 def test_planning_needs_no_torch_and_importing_the_backend_starts_nothing():
     script = """if True:
         import os, sys
-        import fugaku_llm.tofu.__main__, fugaku_llm.tofu.network
+        import fugaku_llm.cli.rankmap, fugaku_llm.tofu.network
         assert "torch" not in sys.modules
         import torch.distributed
         threads = len(os.listdir("/proc/self/task"))

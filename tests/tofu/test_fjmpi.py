@@ -49,7 +49,7 @@ def test_falling_back_from_fjmpi_says_why(stand_in, fault, reason):
 
 def test_a_surveyed_map_is_written_in_the_librarys_logical_coordinates(stand_in, tmp_path):
     path = tmp_path / "map"
-    done = mpiexec(4, "-m", "fugaku_llm.tofu", path, "--survey", "--tensor", "4", **stand_in)
+    done = mpiexec(4, "-m", "fugaku_llm", "rankmap", path, "--survey", "--tensor", "4", **stand_in)
     assert done.returncode == 0, done.stderr
     assert path.read_text().split() == ["(3)", "(2)", "(1)", "(0)"]
 

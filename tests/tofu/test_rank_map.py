@@ -3,8 +3,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from fugaku_llm.cli import main
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu.__main__ import main
 from fugaku_llm.tofu.discovery import discover
 from fugaku_llm.tofu.rank_map import Layout, place, ring_sharing
 from fugaku_llm.tofu.topology import Topology
@@ -63,7 +63,7 @@ def test_the_backend_reads_back_the_map_that_the_command_wrote(tmp_path, capsys,
     job = {"PJM_NODE_X": "8", "PJM_NODE_Y": "6", "PJM_NODE_Z": "4", "FUGAKU_LLM_VCOORDFILE": path}
     for name, value in job.items():
         monkeypatch.setenv(name, value)
-    main([path, "--tensor", "6", "--pipeline", "2", "--data", "16"])
+    main(["rankmap", path, "--tensor", "6", "--pipeline", "2", "--data", "16"])
     assert "tensor groups: 6 nodes, at most 1 on a link" in capsys.readouterr().out
     assert (tmp_path / "map").read_text().startswith("(0,0,0)\n(0,1,0)\n")
     expected = place(Torus.tofu((8, 6, 4)), Layout(6, 2, 16))
@@ -77,5 +77,5 @@ def test_the_backend_reads_back_the_map_that_the_command_wrote(tmp_path, capsys,
 def test_the_command_refuses_plainly(tmp_path, monkeypatch, arguments, message):
     monkeypatch.delenv("PJM_NODE_X", raising=False)
     with pytest.raises(SystemExit, match=message):
-        main([str(tmp_path / "map"), *arguments])
+        main(["rankmap", str(tmp_path / "map"), *arguments])
     assert not list(tmp_path.iterdir())

@@ -1,8 +1,7 @@
-"""`python -m fugaku_llm.tofu`: writes the rank map of a layout as a vcoordfile."""
+"""`fugaku-llm rankmap`: writes the rank map of a layout as a vcoordfile."""
 
 import argparse
 import os
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +15,7 @@ from fugaku_llm.tofu.torus import Integers, Torus, parse_shape
 from fugaku_llm.tofu.vcoordfile import write_vcoordfile
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m fugaku_llm.tofu", description="Write a rank map for mpiexec --vcoordfile."
-    )
+def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument("output", type=Path)
     for name in ("tensor", "pipeline", "data", "per-node"):
         parser.add_argument(f"--{name}", type=_positive, default=1, metavar="N")
@@ -30,7 +26,7 @@ def main(argv: list[str] | None = None) -> None:
         action="store_true",
         help="ask FJMPI how this job is wired; run it under mpiexec, on every node",
     )
-    arguments = parser.parse_args(argv)
+    arguments = parser.parse_args(words)
     layout = Layout(arguments.tensor, arguments.pipeline, arguments.data)
     try:
         if arguments.survey and load_mpi().COMM_WORLD.rank > 0:
@@ -38,10 +34,10 @@ def main(argv: list[str] | None = None) -> None:
         torus, coordinates = _surveyed_job() if arguments.survey else _assumed_job(arguments.shape)
         topology = place(torus, layout, arguments.per_node)
         write_vcoordfile(arguments.output, coordinates[topology.nodes])
-    except (UserError, fjmpi.SurveyError) as error:
-        sys.exit(str(error))
+    except fjmpi.SurveyError as error:
+        raise UserError(str(error)) from None
     except OSError as error:
-        sys.exit(f"Cannot write {arguments.output}: {error.strerror}.")
+        raise UserError(f"Cannot write {arguments.output}: {error.strerror}.") from None
     print(f"Wrote {arguments.output}\n{describe_map(topology, layout)}")
 
 
@@ -68,7 +64,3 @@ def _surveyed_job() -> tuple[Torus, Integers]:
         if len(nodes) == topology.torus.size:
             return topology.torus, survey.logical[first_ranks]
     raise UserError("--survey needs a rank on every node of the job. Run mpiexec without -n.")
-
-
-if __name__ == "__main__":
-    main()
