@@ -1,8 +1,11 @@
+import logging
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from fugaku_llm.progress import log
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -24,3 +27,11 @@ def workdir(tmp_path, monkeypatch):
     """An empty working directory, where `store/` and `results/` appear."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(autouse=True)
+def untouched_logging():
+    """A command run in this process redirects our log, which would hide it from `caplog`."""
+    yield
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
