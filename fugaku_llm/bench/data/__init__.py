@@ -22,6 +22,7 @@ from fugaku_llm.bench.data.text import generate_documents
 from fugaku_llm.bench.result import BenchResult
 from fugaku_llm.config.run import Settings
 from fugaku_llm.config.sources import Format, SourceSettings
+from fugaku_llm.config.stages import CorpusSettings
 from fugaku_llm.corpus import sources
 from fugaku_llm.corpus.clean_text import read_texts
 from fugaku_llm.corpus.plan import CleanSource, plan_corpus
@@ -29,14 +30,16 @@ from fugaku_llm.corpus.serial import build_corpus
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
 from fugaku_llm.shards.write import write_shard
+from fugaku_llm.tokenizer.model_file import SentencePieceTokenizer
 from fugaku_llm.tokenizer.sample import split_lines
 from fugaku_llm.tokenizer.unigram import learn_pieces
 from fugaku_llm.tokenizer.vocabulary import build_tokenizer
 
 _OURS = "fugaku-llm"
 _VOCABULARY = 8192
-# Sharding takes a fraction of a second, so its timing needs more turns.
-_SHARDING_TURNS = 4
+# A shard costs three synced files whatever its size, so sharding is timed on about what a real
+# job gets: one part. datatrove would take minutes over that much.
+_MOST_COPIES = 10
 _TOKENIZER_SAMPLE_BYTES = 1_000_000
 
 # Works in an empty current folder, and returns how many documents it wrote.
@@ -70,21 +73,17 @@ def _compare(arguments: argparse.Namespace) -> BenchResult:
     path = arguments.input and Path(arguments.input).expanduser().absolute()
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         texts = _texts(path, arguments)
-        file = Path(folder, "input", "text.jsonl")
-        file.parent.mkdir()
-        lines = (json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts)
-        file.write_text("".join(lines), encoding="utf-8")
+        file = _write_jsonl(Path(folder, "clean"), texts)
         cleaning = {_OURS: lambda: _count(_clean(file)), **cleaners(file.parent)}
         rows = _race("clean", cleaning, texts, arguments.repeats)
-        corpus = _clean(file, stages=())
-        sharding = _sharders(corpus, texts, Path(folder))
-        rows += _race("shard", sharding, texts, arguments.repeats * _SHARDING_TURNS)
+        copies = texts * min(_MOST_COPIES, max(1, CorpusSettings().part_bytes // _size(texts)))
+        corpus = _clean(_write_jsonl(Path(folder, "shard"), copies), stages=())
+        sharding = _sharders(_train_tokenizer(texts), corpus, copies, Path(folder))
+        rows += _race("shard", sharding, copies, arguments.repeats)
     table = pd.DataFrame(rows)
     facts = {
         "sharding_ratio": round(_ratio(table[table["work"] == "shard"]), 3),
         "input": arguments.input or "generated",
-        "megabytes": round(_size(texts) / 1e6, 2),
-        "documents": len(texts),
         "machine": platform.machine(),
         "threads": 1,
         "datatrove": version("datatrove"),
@@ -116,6 +115,13 @@ def _texts(path: Path | None, arguments: argparse.Namespace) -> list[str]:
     return texts
 
 
+def _write_jsonl(folder: Path, texts: list[str]) -> Path:
+    folder.mkdir()
+    with (folder / "text.jsonl").open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts)
+    return Path(file.name)
+
+
 def _clean(
     file: Path, stages: tuple[str, ...] = ("normalize", "quality", "near_dedup")
 ) -> CleanSource:
@@ -130,11 +136,16 @@ def _count(corpus: CleanSource) -> int:
     return int(corpus.artifact.facts()["train"]["documents"])
 
 
-def _sharders(corpus: CleanSource, texts: list[str], home: Path) -> dict[str, Contender]:
-    """Ours reads Parquet and writes .bin and .idx. The peers only encode strings in memory."""
+def _train_tokenizer(texts: list[str]) -> SentencePieceTokenizer:
     lines = [line for text in texts for line in split_lines(text)]
     sample = lines[:: max(1, _size(texts) // _TOKENIZER_SAMPLE_BYTES)]
-    tokenizer = build_tokenizer(learn_pieces(sample, _VOCABULARY, 0.9995))
+    return build_tokenizer(learn_pieces(sample, _VOCABULARY, 0.9995))
+
+
+def _sharders(
+    tokenizer: SentencePieceTokenizer, corpus: CleanSource, texts: list[str], home: Path
+) -> dict[str, Contender]:
+    """Ours reads Parquet and writes .bin and .idx. The peers only encode strings in memory."""
     bare = SentencePieceProcessor(model_proto=tokenizer.model)
 
     def ours() -> int:
@@ -167,8 +178,9 @@ def _race(
                 best[name] = min(best[name], time.perf_counter() - start)
     megabytes = _size(texts) / 1e6
     return [
-        {"work": work, "by": name, "seconds": s, "mb_per_s": megabytes / s, "kept": kept[name]}
-        for name, s in best.items()
+        {"work": work, "by": name, "mb": megabytes, "seconds": seconds}
+        | {"mb_per_s": megabytes / seconds, "kept": kept[name]}
+        for name, seconds in best.items()
     ]
 
 
