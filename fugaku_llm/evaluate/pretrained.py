@@ -36,7 +36,7 @@ def _continue_ids(
     ids = list(ids)
     unread, cache = ids[-context:], None
     while True:
-        output = model(torch.tensor([unread]), past_key_values=cache, logits_to_keep=1)
+        output = model(torch.tensor([unread]), cache=cache, logits_to_keep=1)
         # A model from elsewhere may have rows that only pad its vocabulary.
         logits, tokens = output.logits[0, -1, :vocab_size].topk(_TOP_K if temperature else 1)
         chances = (logits / (temperature or 1)).softmax(0)
@@ -45,7 +45,7 @@ def _continue_ids(
             return
         yield token
         ids.append(token)
-        unread, cache = [token], output.past_key_values
+        unread, cache = [token], output.cache
         if cache.get_seq_length() == context:
             # Positions are absolute, so a full cache cannot slide: start again from the last half.
             unread, cache = ids[-max(1, context // 2) :], None

@@ -15,6 +15,7 @@ import pytest
 import sentencepiece
 import torch
 
+from tests.shards.tiny import WORDS
 from tests.workflow.project import CONFIG, Project, jobs_in
 
 pytestmark = pytest.mark.xdist_group("end-to-end")
@@ -135,8 +136,9 @@ def test_status_and_generate(finished):
     )
     assert run["train"]["loss"] == finished.losses()[-1][1]
     assert "Did you mean 'small'" in finished.cli("status", "smal", status=1)
-    text = finished.cli("generate", "the cat", "--temperature", "0", "--max-tokens", "50")
-    assert text.startswith("the cat ") and len(text.split()) > 5
+    text = finished.cli("generate", "the cat", "--max-tokens", "60")
+    assert text.startswith("the cat") and len(set(text.split()) & set(WORDS["en"])) > 2
+    assert "Warning" not in text
 
 
 def wait_for(condition, driver):
