@@ -1,6 +1,7 @@
 """Choosing, building and tuning the library."""
 
 import shutil
+import sys
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ from fugaku_llm.kernels.library import Library
 from fugaku_llm.kernels.native import supported_instruction_sets
 from fugaku_llm.kernels.tuned import TunedKernels
 from fugaku_llm.kernels.tuning import store_blocks
+from tests.conftest import REPOSITORY
+from tests.kernels.toolchain import execute
 
 pytestmark = pytest.mark.usefixtures("config_home")
 
@@ -95,3 +98,17 @@ def test_a_missing_or_failing_compiler_says_what_to_install(
     monkeypatch.setenv("CC", compiler)
     with pytest.raises(build.BuildError, match=f"(?s){compiler}.*apt install gcc"):
         build.build("portable", sources, tmp_path)
+
+
+@pytest.mark.full
+def test_a_wheel_holds_every_library_up_to_date(tmp_path):
+    pytest.importorskip("hatchling")
+    execute(
+        sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=REPOSITORY
+    )
+    (wheel,) = tmp_path.glob("*.whl")
+    assert not wheel.name.endswith("any.whl")
+    shutil.unpack_archive(wheel, tmp_path, "zip")
+    script = tmp_path / "fugaku_llm" / "kernels" / "build.py"
+    found = execute("env", "CC=false", sys.executable, "-P", script).splitlines()
+    assert len(found) == len(build.instruction_sets())

@@ -91,7 +91,8 @@ static void check_norm(const fk_context *context) {
     reference_norm(&norm, bias, 1e-5f, grad_y, expected, expected + count, expected_sums,
                    expected_sums + width);
     fk_norm_forward(context, &norm, bias, 1e-5f, y);
-    if (fk_norm_backward(context, &norm, grad_y, grad_x, sums, sums + width)) fail("status", 0, 1, 0);
+    if (fk_norm_backward(context, &norm, grad_y, grad_x, sums, sums + width))
+        fail("status", 0, 1, 0);
     expect("y", y, expected, count, false);
     expect("grad_x", grad_x, expected + count, count, false);
     expect("grad_weight and grad_bias", sums, expected_sums, 2 * width, false);

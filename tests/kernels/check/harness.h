@@ -24,8 +24,8 @@ static struct {
 } trial;
 
 static void fail(const char *what, int64_t index, double found, double expected) {
-    printf("FAILED %s, trial %ld: %s[%ld] is %.9g, not %.9g\n", trial.name, (long)trial.number, what,
-           (long)index, found, expected);
+    printf("FAILED %s, trial %ld: %s[%ld] is %.9g, not %.9g\n", trial.name, (long)trial.number,
+           what, (long)index, found, expected);
     exit(1);
 }
 

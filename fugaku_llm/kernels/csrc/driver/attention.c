@@ -255,7 +255,8 @@ static void attend_backward(const job *j, const workspace *w, int64_t head, int6
         spread_to_keys(j, &b, w->scores, w->grad_out, row + 2 * size, my_turn > 0);
         atomic_store_explicit(turn, my_turn + 1, memory_order_release);
     }
-    transpose(w->result_t, j->query_stride, size, b.queries, j->grad_qkv + qkv_offset, b.qkv_stride);
+    transpose(w->result_t, j->query_stride, size, b.queries, j->grad_qkv + qkv_offset,
+              b.qkv_stride);
 }
 
 /* A thread takes whole heads while they divide evenly, which keeps a head in one cache. The rest
@@ -284,7 +285,8 @@ static int run_attention(const fk_context *context, job j) {
     j.next_task = &next_task;
     j.turns = calloc(a->batch * a->heads * j.key_blocks, sizeof *j.turns);
     if (!j.turns) return FK_NO_MEMORY;
-    int64_t threads = threads_for(context, a->batch * a->heads * a->time * a->time * a->size / LANES);
+    int64_t scores = a->batch * a->heads * a->time * a->time;
+    int64_t threads = threads_for(context, scores * a->size / LANES);
     int status = run_workers(threads, lay_out(&j, NULL).floats, take_tasks, &j);
     free(j.turns);
     return status;

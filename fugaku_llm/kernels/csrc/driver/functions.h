@@ -23,7 +23,7 @@ INLINE float sum_lanes(vec x) {
 
 /* exp(x) for x <= 89, within 2e-7. It is exactly 0 below -87.7, and infinite above 88.4. */
 INLINE vec exp_bounded(vec x) {
-    /* Adding this rounds to an integer, and leaves that integer's exponent field in the low bits. */
+    /* Adding this rounds to an integer, and leaves its exponent field in the low bits. */
     const vec shifter = v_set(0x1.8p23f + 127);
     x = v_max(v_set(-88), x);
     vec shifted = v_fma(x, v_set(1.44269504f), shifter);

@@ -89,11 +89,12 @@ static void activate(const fk_product *g, int64_t row, int64_t rows, range colum
     }
 }
 
-/* Asks for the line in which each of a tile's rows ends; the tile before it got the others. */
+/* Asks for a tile's lines from the right: a line it only begins in came with the tile before. */
 INLINE void prefetch_tile(const float *corner, int64_t stride) {
 #pragma GCC unroll 6
     for (int i = 0; i < TILE_ROWS; i++)
-        for (int64_t j = PANEL - 1; j >= 0; j -= LINE) __builtin_prefetch(corner + i * stride + j, 0, 2);
+        for (int64_t j = PANEL - 1; j >= 0; j -= LINE)
+            __builtin_prefetch(corner + i * stride + j, 0, 2);
 }
 
 /* Adds a[rows, depth] b[depth, columns] to c, given that block of b in panels. */

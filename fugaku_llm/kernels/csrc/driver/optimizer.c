@@ -52,7 +52,7 @@ static void update(const void *argument, worker self) {
     const fk_adamw a = job.adamw;
     const range span = share(job.count, LINE, self.index, self.count);
     const float scale = a.scale, pull = 1 - a.beta1, beta2 = a.beta2, rest2 = 1 - a.beta2;
-    /* The second moment's bias correction is moved out of the denominator, which saves a division. */
+    /* The second moment's bias correction moves out of the denominator, to save a division. */
     const double root = sqrt(1 - pow(a.beta2, a.step));
     const float pace = -a.rate * root / (1 - pow(a.beta1, a.step)), epsilon = a.epsilon * root;
     const float kept = 1 - a.rate * a.decay;

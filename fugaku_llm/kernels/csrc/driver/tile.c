@@ -14,7 +14,7 @@
 #define MULTIPLY(i, j) if (j < vectors) sum##i##j = v_accumulate(factor, b##j, sum##i##j);
 #define MULTIPLY_ROW(i)                                                                            \
     if (i < rows) {                                                                                \
-        float factor = transposed ? a0[i] : a##i[along];                                             \
+        float factor = transposed ? a0[i] : a##i[along];                                           \
         EACH_VECTOR(MULTIPLY, i)                                                                   \
     }
 #define STEP(offset)                                                                               \

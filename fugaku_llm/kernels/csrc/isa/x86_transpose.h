@@ -11,7 +11,8 @@ INLINE void v_transpose(const float *from, int64_t from_stride, float *to, int64
 #pragma GCC unroll 4
         for (int i = 0; i < 4; i++) {
             __m256 low = _mm256_castps128_ps256(_mm_loadu_ps(from + i * from_stride + half));
-            rows[i] = _mm256_insertf128_ps(low, _mm_loadu_ps(from + (i + 4) * from_stride + half), 1);
+            __m128 high = _mm_loadu_ps(from + (i + 4) * from_stride + half);
+            rows[i] = _mm256_insertf128_ps(low, high, 1);
         }
         __m256 a = _mm256_unpacklo_ps(rows[0], rows[1]), b = _mm256_unpacklo_ps(rows[2], rows[3]);
         __m256 c = _mm256_unpackhi_ps(rows[0], rows[1]), d = _mm256_unpackhi_ps(rows[2], rows[3]);
