@@ -52,8 +52,12 @@ class Race:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, failure: type | None, *_: object) -> None:
         for runner in self._runners:
+            runner.pipe.close()
+        for runner in self._runners:
+            # One that ends by itself cleans up, but after a failure it may be busy or stopped.
+            runner.process.join(0 if failure else 10)
             runner.process.kill()
             runner.process.join()
 
