@@ -1,6 +1,6 @@
 """Runs schedules on tensors, over a transport."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,6 +11,9 @@ from fugaku_llm.tofu.cost import Fabric, choose
 from fugaku_llm.tofu.schedules import STREAMS, Algorithm, Collective, Lane
 from fugaku_llm.tofu.topology import Grid
 from fugaku_llm.tofu.transports import Request, Transport
+
+# Reordering all gradients at once would take as much memory again as they do.
+_SLAB_BYTES_PER_MEMBER = 4 << 20
 
 COMBINE: dict[str, Callable[..., torch.Tensor]] = {
     "SUM": torch.add,
@@ -65,25 +68,35 @@ class Executor:
         self._run(self._program("broadcast", flat.numel(), flat.element_size(), root), flat)
 
     def reduce_scatter(self, part: torch.Tensor, whole: torch.Tensor, operation: str) -> None:
-        program = self._program("reduce_scatter", whole.numel(), whole.element_size())
-        buffer, blocks = torch.empty_like(whole), whole.view(len(self._ranks), -1)
-        layout = [self._pieces(lane, buffer) for lane in program.lanes]
-        for pieces, owners, columns, _ in layout:
-            torch.index_select(blocks[:, columns], 0, owners, out=pieces)
-        self._run(program, buffer, operation)
-        for pieces, _, columns, own in layout:
-            part[columns] = pieces[own]
+        for own_block, blocks, buffer in self._slabs(part, whole):
+            program = self._program("reduce_scatter", buffer.numel(), buffer.element_size())
+            layout = [self._pieces(lane, buffer) for lane in program.lanes]
+            for pieces, owners, columns, _ in layout:
+                torch.index_select(blocks[:, columns], 0, owners, out=pieces)
+            self._run(program, buffer, operation)
+            for pieces, _, columns, own in layout:
+                own_block[columns] = pieces[own]
 
     def all_gather(self, whole: torch.Tensor, part: torch.Tensor) -> None:
-        program = self._program("all_gather", whole.numel(), whole.element_size())
-        blocks = whole.view(len(self._ranks), -1)
-        buffer = torch.empty_like(whole)
-        layout = [self._pieces(lane, buffer) for lane in program.lanes]
-        for pieces, _, columns, own in layout:
-            pieces[own] = part[columns]
-        self._run(program, buffer)
-        for pieces, owners, columns, _ in layout:
-            torch.index_select(pieces, 0, owners.argsort(), out=blocks[:, columns])
+        for own_block, blocks, buffer in self._slabs(part, whole):
+            program = self._program("all_gather", buffer.numel(), buffer.element_size())
+            layout = [self._pieces(lane, buffer) for lane in program.lanes]
+            for pieces, _, columns, own in layout:
+                pieces[own] = own_block[columns]
+            self._run(program, buffer)
+            for pieces, owners, columns, _ in layout:
+                torch.index_select(pieces, 0, owners.argsort(), out=blocks[:, columns])
+
+    def _slabs(
+        self, part: torch.Tensor, whole: torch.Tensor
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
+        """A stretch of our block, the same stretch of all blocks, and room to reorder those."""
+        size, width = len(self._ranks), _SLAB_BYTES_PER_MEMBER // whole.element_size()
+        blocks = whole.view(size, len(part))
+        buffer = whole.new_empty(size * min(width, len(part)))
+        for start in range(0, len(part), width):
+            own_block = part[start : start + width]
+            yield own_block, blocks[:, start : start + width], buffer[: size * len(own_block)]
 
     def _pieces(
         self, lane: Lane, buffer: torch.Tensor

@@ -88,9 +88,10 @@ def test_broadcast(algorithm):
     assert torch.equal(buffers, expected)
 
 
-@pytest.mark.parametrize("block", [1, 101])
+@pytest.mark.parametrize(("block", "slab"), [(1, 1000), (101, 1000), (101, 40)])
 @pytest.mark.parametrize("algorithm", ALGORITHMS["reduce_scatter"])
-def test_reduce_scatter_then_all_gather(algorithm, block):
+def test_reduce_scatter_then_all_gather(algorithm, block, slab, monkeypatch):
+    monkeypatch.setattr("fugaku_llm.tofu.executor._SLAB_BYTES_PER_MEMBER", 8 * slab)
     wholes, parts = numbers(GRID.size, GRID.size * block), numbers(GRID.size, block)
     total = wholes.sum(0)
     on_every_member(algorithm, lambda it, i: it.reduce_scatter(parts[i], wholes[i], "SUM"))

@@ -14,7 +14,8 @@ from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.train.launch.supervisor import launch
 
 MODEL = Architecture(layers=24, hidden=512, heads=8, context=8, vocab_size=1024)
-TRAIN = TrainSettings(global_batch=4, micro_batch=1)
+# Code that is paged in, activations and message buffers.
+FIXED_COST = 150e6
 LAYOUTS = [
     {"data": 1},
     {"data": 1, "tensor": 2},
@@ -26,6 +27,17 @@ LAYOUTS = [
     {"data": 4, "zero": 3},
     {"data": 2, "tensor": 2, "pipeline": 2},
 ]
+
+
+def one_sample_each(parallel):
+    return TrainSettings(global_batch=parallel.data)
+
+
+def theory(parallel):
+    """Bytes for each parameter of the whole model: what every copy holds, and what they share."""
+    held, shared = {1: (8, 12), 2: (4, 16), 3: (0, 20)}[parallel.zero]
+    state = 16 if parallel.data == 1 else held + shared / parallel.data
+    return state / (parallel.tensor * parallel.pipeline)
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,7 @@ class PeakAboveIdle:
         from fugaku_llm.train.trainer import Trainer
 
         idle = psutil.Process().memory_info().rss
-        trainer = Trainer(MODEL, TRAIN, self.parallel)
+        trainer = Trainer(MODEL, one_sample_each(self.parallel), self.parallel)
         trainer.load(RandomWeights(MODEL, 1, 0.02))
         for _ in range(2):
             trainer.step(lambda number: np.arange(number, number + 9))
@@ -55,13 +67,13 @@ class PeakAboveIdle:
 def measure(parallel):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "metrics.jsonl").touch()
-        return launch(PeakAboveIdle(parallel, Path(folder)), TRAIN, parallel)
+        return launch(PeakAboveIdle(parallel, Path(folder)), one_sample_each(parallel), parallel)
 
 
 @pytest.mark.full
-def test_memory_falls_with_every_kind_of_parallelism():
-    peaks = []
-    for layout in LAYOUTS:
-        parallel = ParallelSettings(**layout)
-        peaks.append(measure(parallel))
-        print(parallel, parallel.zero, peaks[-1] / 1e6, peaks[-1] / MODEL.parameters)
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_a_ranks_memory_follows_the_theory(layout):
+    parallel = ParallelSettings(**layout)
+    peak, expected = measure(parallel), theory(parallel) * MODEL.parameters
+    print(f"{parallel}, ZeRO {parallel.zero}: {peak / 1e6:.0f} MB, theory {expected / 1e6:.0f} MB")
+    assert 0.9 * expected < peak < 1.2 * expected + FIXED_COST

@@ -11,6 +11,7 @@ import pytest
 PROBE = """
 import json, sys, torch, deepspeed
 facts = {
+    "probes_compilers": "__compatible_ops__" not in vars(deepspeed.ops),
     "compiles_shm": deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"],
     "fp16_follows_onednn": "_is_mkldnn_fp16_supported"
     in __import__("inspect").getsource(deepspeed.get_accelerator().is_fp16_supported),
