@@ -13,7 +13,12 @@ rule score_model:
 
 rule write_report:
     input:
-        [ancient(file) for name, files in TARGET_FILES.items() if name != "report" for file in files],
+        [
+            ancient(file)
+            for name, files in TARGET_FILES.items()
+            if name != "report"
+            for file in files
+        ],
     output:
         PLAN.report.manifest,
     log:
