@@ -20,7 +20,7 @@ def _save(ctx: Any, weights: Weights, parameters: Tensors, *activations: Tensor)
     ctx.weights, ctx.parameters = weights, parameters
     *others, x = activations
     origin = x if x._base is None else x._base  # Tensor parallelism passes a view.
-    version, recipe = getattr(origin, "normalised_from", (None, ()))
+    version, recipe = getattr(origin, "normalised_from", (None, []))
     intact = x.shape == origin.shape and origin._version == version
     *sources, ctx.eps = recipe if intact else (x, None)
     ctx.save_for_backward(*parameters, *others, *sources)

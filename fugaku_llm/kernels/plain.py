@@ -143,7 +143,7 @@ class _SplitCrossEntropy(torch.autograd.Function):
         return ((log_sums - picked) * shares).sum()
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         logits, log_sums, shares, rows, columns = ctx.saved_tensors
         grad_logits = (logits - log_sums[:, None]).exp_()
         grad_logits[rows, columns] -= 1

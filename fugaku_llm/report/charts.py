@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from typing import Any
 
 import matplotlib
 import pandas as pd
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 
 _MOST_POINTS = 1000
 # Text stays text, so the browser's fonts draw Japanese. The salt makes the ids repeatable.
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "fugaku-llm", "text.parse_math": False}
+_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "fugaku-llm", "text.parse_math": False}
 
 
 def loss_chart(metrics: pd.DataFrame) -> str:

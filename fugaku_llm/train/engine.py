@@ -105,7 +105,8 @@ class _StagedGPT(deepspeed.PipelineModule):
 
 
 def parameter_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
-    matrices, vectors = [], []
+    matrices: list[nn.Parameter] = []
+    vectors: list[nn.Parameter] = []
     for parameter in model.parameters():
         spared = share_of(parameter).region.name.endswith(("_bias", "norm_weight"))
         (vectors if spared else matrices).append(parameter)
@@ -128,10 +129,11 @@ class Engine:
         if parallel.tensor > 1:
             blueprint = replace(blueprint, ranks=_tensor_group(topology))
         self._staged = parallel.zero == 1
+        model: nn.Module
         with quietly():
             if self._staged:
-                model = _StagedGPT(blueprint, parallel, topology)
-                self.grid = model.mpu()
+                model = staged = _StagedGPT(blueprint, parallel, topology)
+                self.grid = staged.mpu()
             else:
                 self.grid = _pipe.topology.PipelineParallelGrid(topology)
                 with self._partitioning(config) if parallel.zero == 3 else nullcontext():

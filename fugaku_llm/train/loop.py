@@ -53,7 +53,7 @@ class Loop:
             keep=settings.train.keep_checkpoints,
         )
         self._clock = Timekeeper(settings.train.save_every_minutes, deadline)
-        self._peak = None
+        self._peak: float | None = None
         if self._leads:
             self._describe()
         resumed = self._keeper.resume()

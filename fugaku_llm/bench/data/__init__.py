@@ -7,7 +7,7 @@ import platform
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import chdir
 from functools import partial
 from importlib.metadata import version
@@ -97,6 +97,7 @@ def _size(texts: list[str]) -> int:
 
 
 def _texts(path: Path | None, arguments: argparse.Namespace) -> list[str]:
+    stream: Iterator[str]
     if path:
         keys = {"format": arguments.format, "text_field": arguments.text_field}
         source = SourceSettings.model_validate({"name": "input", "path": str(path), **keys})

@@ -36,7 +36,8 @@ class _Characters(WordTokenizer):
 def cleaners(folder: Path) -> dict[str, Callable[[], int]]:
     """Its own way with Japanese needs spaCy and Sudachi, and runs where they are installed."""
     logger.disable("datatrove")
-    found = {"datatrove, characters": partial(_clean, folder, _Characters())}
+    found: dict[str, Callable[[], int]] = {}
+    found["datatrove, characters"] = partial(_clean, folder, _Characters())
     if all(map(find_spec, ("spacy", "sudachipy", "sudachidict_core"))):
         found["datatrove, Sudachi words"] = partial(_clean, folder, "jpn_Jpan")
     return found

@@ -20,7 +20,7 @@ def generate_documents(seed: int) -> Iterator[str]:
     def word() -> str:
         first, letters = (0x30A2, 80) if rng.random() < 0.15 else (0x4E00, 2500)
         length = rng.integers(3, 6) if first == 0x30A2 else rng.integers(1, 4)
-        return "".join(chr(first + offset) for offset in zipf(letters, length))
+        return "".join(chr(first + offset) for offset in zipf(letters, int(length)))
 
     words = np.array([word() for _ in range(_WORDS)], object)
     tails = np.array([ending + mark for ending in _ENDINGS for mark in _MARKS], object)
