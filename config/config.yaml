@@ -37,9 +37,6 @@ sources:
 
 stages: [normalize, dedup]
 
-corpus:
-  heldout_share: 0.03
-
 tokenizer:
   vocab_size: 8192
 

@@ -114,7 +114,7 @@ class StageSettings(Section):
 
 
 class CorpusSettings(Section):
-    heldout_share: Annotated[Share, Field(le=0.5)] = 0.01
+    heldout_share: Annotated[Share, Field(le=0.5)] = 0.03
     """The share of each source's text to hold out, in whole documents. 0 holds out nothing."""
     heldout_bytes: Count = 10_000_000
     """The most text to aim for when holding out from one source."""

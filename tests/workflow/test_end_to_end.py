@@ -15,7 +15,6 @@ import pytest
 import sentencepiece
 import torch
 
-from tests.shards.tiny import WORDS
 from tests.workflow.project import CONFIG, Project, jobs_in
 
 pytestmark = pytest.mark.xdist_group("end-to-end")
@@ -127,7 +126,7 @@ def test_deleted_shards_are_remade_without_training_again(copy):
     assert (copy.results / "train/metrics.jsonl").read_bytes() == before
 
 
-def test_status_and_generate(finished):
+def test_status(finished):
     (run,) = json.loads(finished.cli("status", "--json"))["runs"]
     assert (run["state"], run["train"]["step"], run["train"]["seconds_left"]) == (
         "finished",
@@ -136,9 +135,19 @@ def test_status_and_generate(finished):
     )
     assert run["train"]["loss"] == finished.losses()[-1][1]
     assert "Did you mean 'small'" in finished.cli("status", "smal", status=1)
-    text = finished.cli("generate", "the cat", "--max-tokens", "60")
-    assert text.startswith("the cat") and len(set(text.split()) & set(WORDS["en"])) > 2
-    assert "Warning" not in text
+
+
+def test_generate_continues_as_transformers_does(finished):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(finished.results / "model")
+    prompt = torch.tensor([[tokenizer.eos_token_id, *tokenizer.encode("the")]])
+    model = AutoModelForCausalLM.from_pretrained(finished.results / "model")
+    ids = model.generate(prompt, max_new_tokens=9, do_sample=False)[0]
+    expected = tokenizer.decode(ids, skip_special_tokens=True)
+    assert len(expected) > len("the")
+    output = finished.cli("generate", "the", "--temperature", "0", "--max-tokens", "9")
+    assert output == expected + "\n"
 
 
 def wait_for(condition, driver):
