@@ -94,7 +94,7 @@ def test_ten_kills_change_nothing(workdir):
 
 def test_a_run_continues_on_other_layouts(workdir):
     first = Run.of(parallel=THREE_D, train={"steps": 20}).train()
-    expected = first.curve()
+    expected = np.array(first.curve(), float)
     shutil.copytree(first.folder.checkpoint(12), "saved")
     for parallel in ({"data": 1}, {"data": 2, "zero": 3}, {"data": 2}):
         run = Run.of(parallel=parallel, train={"steps": 20, "micro_batch": 1})
@@ -103,8 +103,9 @@ def test_a_run_continues_on_other_layouts(workdir):
         shutil.copytree("saved", run.folder.checkpoint(12))
         run.train()
         assert "Resuming from step 12, saved at tensor 2 × pipeline 2 × data 2" in run.log()
-        for found, wanted in zip(run.curve(), expected, strict=True):
-            assert found == pytest.approx(wanted, rel=1e-4)
+        found = np.array(run.curve(), float)
+        print(parallel, np.nanmax(abs(found / expected - 1)))
+        np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
 def flip_a_bit(folder):
