@@ -13,7 +13,7 @@ class TaskSettings(Section):
 class EvaluateSettings(Section):
     heldout_tokens: Count = 50_000
     """The most held-out tokens to score for each source, in evenly spaced windows."""
-    prompts: list[str] = ["日本の", "The history of", "def "]
+    prompts: list[str] = ["日本の", "The history of", "def"]
     """Beginnings that the model continues for the report."""
     tasks: list[TaskSettings] = []
     """Evaluation sets, which the `decontaminate` stage keeps out of the corpus."""

@@ -70,9 +70,9 @@ def _parse(path: Path) -> tuple[dict[str, Any], dict[tuple, str]]:
         ) from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(content, dict | None):
+    if not isinstance(content, dict):
         raise UserError(f"{path} must hold keys and values, such as 'name: my-run'.")
-    return content or {}, places
+    return content, places
 
 
 def read_config(path: Path) -> dict[str, Any]:

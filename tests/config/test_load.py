@@ -55,6 +55,7 @@ def test_any_usual_way_of_saving(tmp_path, encoding, line_end):
         ("sources: []", "sources: expected at least 1"),
         ("train: {steps: 1}\ntrain: {lr: 1}", "line 2: 'train' is given twice"),
         ("train:\n\tsteps: 1", "line 2: not valid YAML"),
+        ("", "must hold keys and values"),
         ("- a", "must hold keys and values"),
     ],
 )
