@@ -96,7 +96,8 @@ class Run:
 
 def local_ranks():
     """The children of this process's fork server."""
-    servers = [p for p in psutil.Process().children() if "forkserver" in " ".join(p.cmdline())]
+    alive = (p for p in psutil.Process().children() if p.status() != psutil.STATUS_ZOMBIE)
+    servers = [p for p in alive if "forkserver" in " ".join(p.cmdline())]
     return [rank for server in servers for rank in server.children()]
 
 

@@ -63,6 +63,8 @@ def _join(order: Order, exchange: Exchange, number: int, local_number: int) -> s
         DS_ACCELERATOR=device.type,
     )
     timeout = timedelta(minutes=parallel.timeout_minutes)
+    # DeepSpeed makes its groups without a timeout, and they do not inherit the default group's.
+    vars(dist.distributed_c10d).update(default_pg_timeout=timeout, default_pg_nccl_timeout=timeout)
     transport = transport_of(parallel)
     store = None
     if transport == "gloo" or device.type == "cuda":
