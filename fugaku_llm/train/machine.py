@@ -1,5 +1,6 @@
-"""What the trainer measures of the machine under it."""
+"""The machine under the trainer: its memory, and its speed in each precision."""
 
+import ctypes
 import resource
 import sys
 import time
@@ -7,6 +8,13 @@ import time
 import torch
 
 _SLOW_FACTOR = 1.5
+_M_MMAP_THRESHOLD = -3
+
+
+def give_freed_memory_back() -> None:
+    """ZeRO 2 and 3 free weights and gradients, which glibc would keep as holes in its heap."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 256 << 10)
 
 
 def peak_memory_bytes(device: torch.device) -> int:

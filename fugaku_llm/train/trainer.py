@@ -16,6 +16,7 @@ from fugaku_llm.model.layers import Blueprint, MicroBatch
 from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.model.weights import WeightSource
 from fugaku_llm.train.engine import Engine, micro_batch_size
+from fugaku_llm.train.machine import give_freed_memory_back
 from fugaku_llm.train.schedule import Schedule
 from fugaku_llm.train.state import OptimizerState
 from fugaku_llm.train.stopwatch import Stopwatch
@@ -52,6 +53,8 @@ class Trainer:
     ) -> None:
         """`ranks` stands in for absent tensor ranks, to time one rank's share of a model."""
         apply_workarounds()
+        if parallel.zero > 1:
+            give_freed_memory_back()
         deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
         dtype, size = DTYPES[train.precision], micro_batch_size(train, parallel)
         self.kernels = select_kernels(
