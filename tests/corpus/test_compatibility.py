@@ -11,7 +11,8 @@ def test_artifact_names_keys_and_the_split_stay_as_released(workdir):
     Path("set.jsonl").write_text('{"question": "What is the longest river in Japan?"}')
     stages = ["normalize", "language", "quality", "pii", "dedup", "mine.py:keep", "near_dedup"]
     stages.append({"use": "decontaminate", "paths": "set.jsonl"})
-    built = build([source("a", [japanese(n, 4 + 3 * n) for n in range(9)], language="ja")], stages)
+    texts = [japanese(n, 4 + 3 * n) for n in range(9)]
+    built = build([source("a", texts, language="ja")], stages, heldout_share=0.01)
     [only] = built.sources
     keys = b"".join(file.read_bytes() for file in sorted(Path("store").glob("*/*.keys")))
     assert {
