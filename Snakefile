@@ -8,7 +8,11 @@ include: "workflow/rules/corpus.smk"
 include: "workflow/rules/tokenizer.smk"
 include: "workflow/rules/shards.smk"
 include: "workflow/rules/train.smk"
+include: "workflow/rules/instruct.smk"
 include: "workflow/rules/evaluate.smk"
+include: "workflow/rules/scores.smk"
+include: "workflow/rules/release.smk"
+include: "workflow/rules/report.smk"
 include: "workflow/rules/targets.smk"
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,12 @@ from fugaku_llm.store import STORE, atomic_path, digest_of
 _TARGETS = ("corpus", "tokenizer", "shards", "train", "export", "evaluate", "all")
 
 
-def config_files(given: Path | None) -> list[Path]:
+def config_files(given: Path | Sequence[Path] | None) -> list[Path]:
     """In a project that `init` wrote, its own config comes first, as it does for `snakemake`."""
     own, snakefile = Path("config/config.yaml"), Path("Snakefile")
     in_project = snakefile.is_file() and b"fugaku_llm.bundle" in snakefile.read_bytes()
     first = [own] if in_project and own.is_file() and not own.samefile(DEFAULT_CONFIG) else []
-    return [*first, given] if given else first
+    return [*first, *([given] if isinstance(given, Path) else given or [])]
 
 
 def _as_json(files: list[Path]) -> Path:
@@ -35,26 +36,29 @@ def _as_json(files: list[Path]) -> Path:
     return path
 
 
-def _take_config(words: list[str]) -> tuple[Path | None, list[str]]:
+def _take_configs(words: list[str]) -> tuple[list[Path], list[str]]:
     """CONFIG may stand anywhere. Left to Snakemake, it would be a target, and silently ignored."""
+    configs, rest = [], []
     for place, word in enumerate(words):
         before = words[place - 1] if place else ""
         leads = not place and not word.startswith("-") and word not in _TARGETS
-        if leads or (re.fullmatch(r"[^-][^=]*\.(ya?ml|json)", word) and "profile" not in before):
-            rest = words[: place - (before == "--configfile")] + words[place + 1 :]
-            return Path(word), rest
-    return None, words
+        named = before in ("--configfile", "--configfiles")
+        if leads or named or (re.fullmatch(r"[^-][^=]*\.(ya?ml|json)", word) and "profile" not in before):
+            configs.append(Path(word))
+        elif word not in ("--configfile", "--configfiles"):
+            rest.append(word)
+    return configs, rest
 
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
-    parser.usage = "%(prog)s [CONFIG] [TARGET] [SNAKEMAKE OPTION ...]"
+    parser.usage = "%(prog)s [CONFIG ...] [TARGET] [SNAKEMAKE OPTION ...]"
     parser.epilog = (
-        f"CONFIG merges onto the default config. TARGET is one of {', '.join(_TARGETS)}. "
+        f"Each CONFIG merges onto those before it. TARGET is one of {', '.join(_TARGETS)}. "
         "Options such as -n go to Snakemake."
     )
     if {"-h", "--help"} & set(words):
         parser.parse_args(["--help"])
-    given, words = _take_config(words)
+    given, words = _take_configs(words)
     files = config_files(given)
     # `--config` may supply what the files lack, so then the workflow alone can judge them.
     if "--config" not in words:

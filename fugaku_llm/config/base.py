@@ -42,9 +42,13 @@ class Section(Record):
                     raise KeyProblem(key, f"unknown key. {suggest(key, cls.model_fields)}")
         return given
 
-    def identity(self, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
+    def identity(
+        self, *, only: tuple[str, ...] = (), without: tuple[str, ...] = ()
+    ) -> dict[str, Any]:
         """The settings that go into a stage's hash."""
-        return self.model_dump(mode="json", exclude_defaults=True, exclude=set(without))
+        return self.model_dump(
+            mode="json", exclude_defaults=True, include=set(only) or None, exclude=set(without)
+        )
 
 
 def _no_boolean(value: Any) -> Any:

@@ -2,6 +2,9 @@
 
 from fugaku_llm.config.base import Count, Name, Section
 
+HELDOUT_KEYS = ("heldout_tokens", "prompts")
+"""The keys that decide held-out scores and samples."""
+
 
 class TaskSettings(Section):
     name: Name

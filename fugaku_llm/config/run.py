@@ -7,8 +7,11 @@ from pydantic import Field, model_validator
 
 from fugaku_llm.config.base import KeyProblem, Name, Section
 from fugaku_llm.config.evaluate import EvaluateSettings
+from fugaku_llm.config.export import ExportSettings
+from fugaku_llm.config.instruct import InstructSettings
 from fugaku_llm.config.model import ModelSettings
 from fugaku_llm.config.parallel import ParallelSettings, layout_problem
+from fugaku_llm.config.site import SiteSettings
 from fugaku_llm.config.sources import SourceSettings
 from fugaku_llm.config.stages import CorpusSettings, StageSettings
 from fugaku_llm.config.tokenizer import TokenizerSettings
@@ -27,7 +30,11 @@ class Settings(Section):
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     parallel: ParallelSettings = ParallelSettings()
+    instruct: InstructSettings | None = None
+    """Instruction tuning after pretraining."""
+    export: ExportSettings = ExportSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
+    site: SiteSettings = SiteSettings()
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

@@ -20,6 +20,7 @@ from snakemake.logging import logger as snakemake_logger
 from fugaku_llm.bundle import SCRIPTS
 from fugaku_llm.config.load import load_settings, overrides_in
 from fugaku_llm.errors import UserError, plain_message
+from fugaku_llm.pipeline.damage import mend_store
 from fugaku_llm.pipeline.job import DRIVER_VARIABLE, failure_folder
 from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.pipeline.records import run_lock_file, updated_record, write_run
@@ -102,7 +103,9 @@ class Driver:
                 _clear_dead_locks()
             self.plan = Plan.of(settings)
             self._plan_file = self.plan.write()
-            self._record = updated_record(self.plan)
+            self._record = updated_record(self.plan, self._plan_file)
+            if main:
+                mend_store(self.plan, dry_run=dry_run)
 
     def command(self, script: str, *arguments: str) -> str:
         """A rule's shell command. Snakemake fills in the fields of `arguments`."""

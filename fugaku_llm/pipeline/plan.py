@@ -4,8 +4,13 @@ from pathlib import Path
 from typing import Self
 
 from fugaku_llm.config.base import Record
+from fugaku_llm.config.evaluate import HELDOUT_KEYS
 from fugaku_llm.config.run import Settings
 from fugaku_llm.corpus.plan import CorpusPlan, plan_corpus
+from fugaku_llm.pipeline.branch import Branch
+from fugaku_llm.pipeline.instruct import InstructPlan, plan_instruct
+from fugaku_llm.pipeline.release import ReleasePlan, plan_release
+from fugaku_llm.pipeline.scores import ScoresPlan, plan_scores
 from fugaku_llm.pipeline.tokens import TokensPlan, plan_tokens
 from fugaku_llm.store import STORE, Artifact, digest_of, read_json, write_json
 from fugaku_llm.train.plan import TrainPlan, plan_training
@@ -13,7 +18,7 @@ from fugaku_llm.train.starting_point import resolve_starting_point
 
 _EXPORT_VERSION = 1
 _EVALUATION_VERSION = 1
-_REPORT_VERSION = 1
+_REPORT_VERSION = 2
 
 
 class Plan(Record):
@@ -24,6 +29,13 @@ class Plan(Record):
     export: Artifact
     evaluation: Artifact
     report: Artifact
+    instruct: InstructPlan | None = None
+    scores: ScoresPlan | None = None
+    release: ReleasePlan | None = None
+
+    @property
+    def branches(self) -> list[Branch]:
+        return [branch for branch in (self.instruct, self.scores, self.release) if branch]
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -37,10 +49,19 @@ class Plan(Record):
             "evaluation",
             _EVALUATION_VERSION,
             model=export.digest,
-            settings=settings.evaluate.identity(without=("tasks",)),
+            settings=settings.evaluate.identity(only=HELDOUT_KEYS),
         )
+        instruct = plan_instruct(settings, train, export)
+        models = {"base": export} | ({"instruct": instruct.model} if instruct else {})
+        scores = plan_scores(settings, train, models, evaluation)
+        table = scores.table if scores else evaluation
+        release = plan_release(settings, models, table)
         report = Artifact.of(
-            "report", _REPORT_VERSION, evaluation=evaluation.digest, name=settings.name
+            "report",
+            _REPORT_VERSION,
+            scores=table.digest,
+            models={name: model.digest for name, model in models.items()},
+            name=settings.name,
         )
         return cls(
             settings=settings,
@@ -50,6 +71,9 @@ class Plan(Record):
             export=export,
             evaluation=evaluation,
             report=report,
+            instruct=instruct,
+            scores=scores,
+            release=release,
         )
 
     def write(self) -> Path:

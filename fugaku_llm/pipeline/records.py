@@ -16,6 +16,8 @@ class RunRecord(Record):
     name: str
     stages: dict[str, list[Path]]
     """For each target, the files that exist once it is reached."""
+    plan: Path | None = None
+    """The latest plan. Records of the first release have none."""
     earlier: list[Path] = []
     """Training runs that this name stood for before, the latest first."""
 
@@ -30,7 +32,7 @@ def run_lock_file(name: str) -> Path:
 
 def target_files(plan: Plan) -> dict[str, list[Path]]:
     """What each target adds to the one before it."""
-    return {
+    files = {
         "corpus": [Path(output) for output in plan.corpus.outputs],
         "tokenizer": plan.tokens.tokenizer_outputs,
         "shards": plan.tokens.shard_outputs,
@@ -39,6 +41,10 @@ def target_files(plan: Plan) -> dict[str, list[Path]]:
         "evaluate": [plan.evaluation.manifest],
         "report": [plan.report.manifest],
     }
+    for branch in plan.branches:
+        for target, added in branch.outputs().items():
+            files[target] += added
+    return files
 
 
 def read_run(name: str) -> RunRecord | None:
@@ -50,9 +56,9 @@ def run_names() -> list[str]:
     return sorted(path.stem for path in _RUNS.glob("*.json"))
 
 
-def updated_record(plan: Plan) -> RunRecord:
+def updated_record(plan: Plan, plan_file: Path) -> RunRecord:
     """The run's name pointed at this plan. Warns if that leaves trained weights behind."""
-    record = RunRecord(name=plan.settings.name, stages=target_files(plan))
+    record = RunRecord(name=plan.settings.name, stages=target_files(plan), plan=plan_file)
     try:
         before = read_run(record.name)
     except DamagedFile:

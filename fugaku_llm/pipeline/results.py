@@ -4,21 +4,14 @@ import os
 from pathlib import Path
 
 from fugaku_llm.errors import UserError
+from fugaku_llm.pipeline.branch import shown_files
 from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.store import STORE, Artifact
+from fugaku_llm.store import RESULTS, STORE
 from fugaku_llm.store.locks import FileLock
-
-RESULTS = Path("results")
 
 
 def results_folder(plan: Plan) -> Path:
     return RESULTS / plan.settings.name
-
-
-def _files(artifact: Artifact, under: str) -> dict[str, Path]:
-    files = sorted(artifact.path.iterdir()) if artifact.finished else []
-    shown = (file for file in files if file != artifact.manifest and file.name[0] != ".")
-    return {f"{under}{file.name}": file for file in shown}
 
 
 def _links(plan: Plan) -> dict[str, Path]:
@@ -37,7 +30,9 @@ def _links(plan: Plan) -> dict[str, Path]:
         (plan.evaluation, "evaluation/"),
         (plan.report, ""),
     ):
-        links |= _files(artifact, under)
+        links |= shown_files(artifact, under)
+    for branch in plan.branches:
+        links |= branch.links()
     return links
 
 

@@ -1,10 +1,11 @@
 """The content-addressed store: stage hashes, manifests, atomic writes and locks."""
 
-from fugaku_llm.store.artifact import STORE, Artifact, digest_of
+from fugaku_llm.store.artifact import RESULTS, STORE, Artifact, digest_of
 from fugaku_llm.store.atomic import atomic_path, read_json, write_json
 from fugaku_llm.store.fingerprints import fingerprint_files, sha256_of_file
 
 __all__ = [
+    "RESULTS",
     "STORE",
     "Artifact",
     "atomic_path",

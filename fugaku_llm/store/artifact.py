@@ -9,6 +9,7 @@ from fugaku_llm.config.base import Record
 from fugaku_llm.store.atomic import read_json, write_json
 
 STORE = Path("store")
+RESULTS = Path("results")
 
 
 def digest_of(value: Any) -> str:

@@ -1,5 +1,6 @@
 """Writes that are either whole or absent, even after a power cut."""
 
+import glob
 import json
 import os
 import shutil
@@ -30,6 +31,12 @@ def remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def remove_drafts(target: Path) -> None:
+    """Delete what killed jobs left while they wrote `target`. Only its one writer may call this."""
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.*.tmp"):
+        remove(draft)
 
 
 @contextmanager

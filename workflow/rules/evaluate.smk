@@ -9,19 +9,3 @@ rule score_model:
     threads: 48
     shell:
         job("score_model.py", "{threads}")
-
-
-rule write_report:
-    input:
-        [
-            ancient(file)
-            for name, files in TARGET_FILES.items()
-            if name != "report"
-            for file in files
-        ],
-    output:
-        PLAN.report.manifest,
-    log:
-        log_of(PLAN.report),
-    shell:
-        job("write_report.py")

@@ -1,0 +1,7 @@
+"""The `instruct` section."""
+
+from fugaku_llm.config.base import Section
+
+
+class InstructSettings(Section):
+    pass

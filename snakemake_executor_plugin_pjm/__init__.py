@@ -1,0 +1,1 @@
+"""A Snakemake executor for PJM."""
