@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -33,3 +34,13 @@ def plain_message(error: BaseException) -> str | None:
     if isinstance(error, PermissionError) and error.filename:
         return f"No permission to use {error.filename}. Change its rights, or work elsewhere."
     return None
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    """Refuse to go on without an optional part. This does not import it."""
+    if find_spec(module) is None:
+        raise UserError(
+            f"{purpose} needs the extra '{extra}'. Install it in fugaku-llm's checkout with "
+            f'`pip install ".[{extra}]"`, or add [{extra}] to the wheel or address that you '
+            "installed from."
+        )

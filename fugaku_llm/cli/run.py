@@ -43,7 +43,11 @@ def _take_configs(words: list[str]) -> tuple[list[Path], list[str]]:
         before = words[place - 1] if place else ""
         leads = not place and not word.startswith("-") and word not in _TARGETS
         named = before in ("--configfile", "--configfiles")
-        if leads or named or (re.fullmatch(r"[^-][^=]*\.(ya?ml|json)", word) and "profile" not in before):
+        if (
+            leads
+            or named
+            or (re.fullmatch(r"[^-][^=]*\.(ya?ml|json)", word) and "profile" not in before)
+        ):
             configs.append(Path(word))
         elif word not in ("--configfile", "--configfiles"):
             rest.append(word)

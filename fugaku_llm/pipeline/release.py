@@ -9,5 +9,7 @@ class ReleasePlan(Branch):
     cards: Artifact
 
 
-def plan_release(settings: Settings, models: dict[str, Artifact], scores: Artifact) -> ReleasePlan | None:
+def plan_release(
+    settings: Settings, models: dict[str, Artifact], scores: Artifact
+) -> ReleasePlan | None:
     return None

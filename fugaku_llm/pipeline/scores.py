@@ -10,5 +10,7 @@ class ScoresPlan(Branch):
     table: Artifact
 
 
-def plan_scores(settings: Settings, train: TrainPlan, models: dict[str, Artifact], heldout: Artifact) -> ScoresPlan | None:
+def plan_scores(
+    settings: Settings, train: TrainPlan, models: dict[str, Artifact], heldout: Artifact
+) -> ScoresPlan | None:
     return None
