@@ -1,1 +1,0 @@
-"""A Snakemake executor for PJM."""
