@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from fugaku_llm.config.base import Count, KeyProblem, Positive, Section, Whole
+from fugaku_llm.config.train import TrainSettings
 
 
 class ParallelSettings(Section):
@@ -58,6 +59,13 @@ class ParallelSettings(Section):
         if any(stage >= self.pipeline for stage in self.recomputing_stages):
             raise KeyProblem("recompute", f"the stages are numbered 0 to {self.pipeline - 1}.")
         return self
+
+
+def micro_batch_size(train: TrainSettings, parallel: ParallelSettings) -> int:
+    per_copy = train.global_batch // parallel.data
+    # A pipeline with fewer micro-batches than stages never fills.
+    most = max(1, min(4, per_copy // parallel.pipeline))
+    return train.micro_batch or max(n for n in range(1, most + 1) if per_copy % n == 0)
 
 
 def _divisors(number: int) -> list[int]:

@@ -40,6 +40,14 @@ class StartingPoint(Record):
     def architecture(self) -> Architecture:
         return Architecture.model_validate(self.artifact.facts()["architecture"])
 
+    def known_architecture(self) -> Architecture | None:
+        """Even before the weights are in the store. None for a Hub model not yet downloaded."""
+        if self.artifact.finished:
+            return self.architecture()
+        if self.kind == "run":
+            return RunFolder(Path(self.location)).facts().architecture
+        return read_architecture(Path(self.location)) if self.kind == "folder" else None
+
 
 def _check_fit(settings: Settings, found: Architecture) -> None:
     model, train = settings.model, settings.train

@@ -1,0 +1,125 @@
+"""Peak resident memory: of a training rank, of export, and of scoring."""
+
+from dataclasses import astuple, dataclass
+
+from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.planner.workload import Stage, Workload
+
+RUNTIME_BYTES = 330_000_000
+"""Python with PyTorch and DeepSpeed, as measured on x86."""
+_SCORING_RUNTIME_BYTES = 500_000_000
+_EXPORT_FILE_BYTES = 2 * 10**9
+_LOSS_TILE_TOKENS = 384
+_SLAB_BYTES_PER_MEMBER = 4 << 20
+
+
+@dataclass(frozen=True)
+class RankMemory:
+    """Bytes."""
+
+    weights: int
+    gradients: int
+    optimizer: int
+    activations: int
+    buffers: int
+    """For reducing gradients and gathering weights, beyond what they take over from activations."""
+    runtime: int = RUNTIME_BYTES
+
+    @property
+    def total(self) -> int:
+        return sum(astuple(self))
+
+
+def rank_memory(work: Workload) -> RankMemory:
+    """That of the rank which needs most."""
+    return max((stage_memory(work, stage) for stage in work.stages), key=lambda each: each.total)
+
+
+def stage_memory(work: Workload, stage: Stage) -> RankMemory:
+    count, size = stage.parameters, work.value_bytes
+    copies, zero = work.parallel.data, work.parallel.zero
+    weights = size * count // (copies if zero == 3 else 1)
+    if work.keeps_packed_weights:
+        weights += 8 * (stage.blocks * work.block_parameters + stage.last * work.table_parameters)
+    gradients = size * count // (copies if zero > 1 else 1)
+    # Two moments, and under DeepSpeed's own step a master copy of the weights.
+    optimizer = (8 if work.lean else 12) * count // copies
+    activations = _activations(work, stage)
+    if work.lean and copies == 1 and work.micro_batches == 1:
+        # Each gradient is born as backward frees activations, and takes their place.
+        activations = max(_passing(work, stage), activations - gradients)
+    return RankMemory(
+        weights, gradients, optimizer, activations, _buffers(work, stage, activations)
+    )
+
+
+def _kept_by_block(work: Workload) -> float:
+    """What a block keeps for its backward pass, for one micro-batch."""
+    tensor, stream = work.parallel.tensor, work.stream_bytes
+    if work.tuned:
+        # Both norms' inputs; queries, keys, values and attention's output; GELU's input.
+        return stream * (2 + 8 / tensor)
+    # PyTorch also keeps the outputs of the norms and of GELU.
+    kept = stream * (4 + 12 / tensor)
+    if work.dropout:
+        # Probabilities before and after dropout, and masks of a byte a value.
+        kept += _scores(work) * (4 + work.value_bytes + 1) + 2 * stream / work.value_bytes
+    return kept
+
+
+def _scores(work: Workload) -> int:
+    model = work.architecture
+    return work.tokens * model.context * model.heads // work.parallel.tensor
+
+
+def _passing(work: Workload, stage: Stage) -> int:
+    """What exists only while one block, or the loss, is being computed."""
+    stream = work.stream_bytes
+    block = stream * (4 + 8 / work.parallel.tensor) + stage.recomputes * _kept_by_block(work)
+    if work.dropout and not work.tuned:
+        block += 12 * _scores(work)
+    if not stage.last:
+        return int(block)
+    if work.tuned:
+        loss = 4 * work.words * min(work.tokens, _LOSS_TILE_TOKENS)
+    else:
+        loss = 12 * work.words * work.tokens
+    # The table's new gradient stands beside the sum so far.
+    return int(max(block, 3 * stream + loss + work.value_bytes * work.table_parameters))
+
+
+def _activations(work: Workload, stage: Stage) -> int:
+    stream = work.stream_bytes
+    kept = stage.blocks * (stream if stage.recomputes else _kept_by_block(work))
+    # DeepSpeed holds on to what each micro-batch came in and went out as, and has a receive buffer
+    # for each neighbour.
+    neighbours = (not stage.first) + (not stage.last)
+    links = neighbours * (stage.in_flight + 1) * stream
+    return int(stage.in_flight * kept + links + _passing(work, stage))
+
+
+def _buffers(work: Workload, stage: Stage, activations: int) -> int:
+    count, copies = stage.parameters, work.parallel.data
+    share = 4 * count // copies
+    ours = work.parallel.collectives == "tofu" and copies > 1
+    reordering = ours * copies * min(share, _SLAB_BYTES_PER_MEMBER)
+    if work.lean:
+        return reordering + max(0, share - activations) if copies > 1 else 0
+    # The optimizer's step takes a flat fp32 copy of this rank's gradients.
+    buckets = 2 * 4 * work.bucket
+    gathered = work.table_parameters + work.block_parameters if work.parallel.zero == 3 else 0
+    return share + buckets + 2 * work.value_bytes * gathered
+
+
+def export_memory(architecture: Architecture) -> int:
+    """Export holds one file at a time, and copies of the matrix that it is putting together."""
+    matrix = 4 * architecture.hidden * max(4 * architecture.hidden, architecture.vocab_size)
+    file = min(4 * architecture.parameters, max(_EXPORT_FILE_BYTES, matrix))
+    return _SCORING_RUNTIME_BYTES + file + 2 * matrix
+
+
+def evaluation_memory(architecture: Architecture) -> int:
+    """The whole model in fp32, with one full window's cache, activations and logits."""
+    hidden = architecture.hidden
+    per_token = 2 * architecture.layers * hidden + 24 * hidden + 3 * architecture.vocab_size
+    return _SCORING_RUNTIME_BYTES + 4 * (architecture.parameters + architecture.context * per_token)

@@ -1,0 +1,153 @@
+"""A training step, as the planner sees it: the model, the batch and each stage's share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.config.parallel import ParallelSettings, micro_batch_size
+from fugaku_llm.config.run import Settings
+from fugaku_llm.config.tokenizer import TokenizerSettings
+from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.errors import UserError
+
+# Languages share pieces. Of the 60,000 behind llm-jp's tokenizer 2.2, merging left 48,586.
+_KEPT_BY_MERGING = 48_586 / 60_000
+_LARGEST_BUCKET = 2**24
+
+
+def expected_vocab_size(tokenizer: TokenizerSettings) -> int:
+    """Exact for a supplied tokenizer. One that is yet to be trained may come out otherwise."""
+    if tokenizer.path:
+        from fugaku_llm.tokenizer.model_file import SentencePieceTokenizer
+
+        try:
+            return SentencePieceTokenizer.read(Path(tokenizer.path).expanduser()).vocab_size
+        except UserError as problem:
+            raise UserError(f"tokenizer.path: {problem}") from None
+    if tokenizer.per_language:
+        sizes = tokenizer.per_language.values()
+        return max(round(sum(sizes) * _KEPT_BY_MERGING), *sizes)
+    return tokenizer.vocab_size
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What each rank of one pipeline stage holds."""
+
+    number: int
+    blocks: int
+    recomputes: bool
+    first: bool
+    last: bool
+    parameters: int
+    in_flight: int
+    """Micro-batches that have gone forward and not yet back."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    architecture: Architecture
+    train: TrainSettings
+    parallel: ParallelSettings
+    dropout: float = 0.0
+
+    @classmethod
+    def of(cls, settings: Settings, inherited: Architecture | None = None) -> Self:
+        """`inherited` is the model that `model.init_from` names, which the config does not tell."""
+        model = settings.model
+        if inherited:
+            context = model.context or inherited.context
+            architecture = inherited.model_copy(update={"context": context})
+        elif model.init_from:
+            raise UserError(
+                f"model.init_from: the size of {model.init_from} is unknown until it has been "
+                "downloaded. Run the target `tokenizer` first, or name a local folder."
+            )
+        else:
+            shape = model.model_dump(include=set(Architecture.model_fields))
+            architecture = Architecture(**shape, vocab_size=expected_vocab_size(settings.tokenizer))
+        return cls(architecture, settings.train, settings.parallel, model.dropout)
+
+    @property
+    def parameters(self) -> int:
+        """Of the whole model, with the padding of its vocabulary."""
+        model = self.architecture
+        padding = model.padded_vocab_size(self.parallel.tensor) - model.vocab_size
+        return model.parameters + padding * model.hidden
+
+    @cached_property
+    def micro_batch(self) -> int:
+        return micro_batch_size(self.train, self.parallel)
+
+    @property
+    def micro_batches(self) -> int:
+        """That each copy of the model takes in a step."""
+        return self.train.global_batch // (self.parallel.data * self.micro_batch)
+
+    @property
+    def tokens(self) -> int:
+        """In a micro-batch."""
+        return self.micro_batch * self.architecture.context
+
+    @property
+    def value_bytes(self) -> int:
+        return 4 if self.train.precision == "fp32" else 2
+
+    @property
+    def stream_bytes(self) -> int:
+        """One micro-batch's residual stream, which every tensor rank holds whole."""
+        return self.tokens * self.architecture.hidden * self.value_bytes
+
+    @property
+    def tuned(self) -> bool:
+        train = self.train
+        return (train.kernels, train.precision, train.device) == ("tuned", "fp32", "cpu")
+
+    @property
+    def lean(self) -> bool:
+        """Whether our ZeRO 1 step replaces DeepSpeed's."""
+        return self.tuned and self.parallel.zero == 1
+
+    @property
+    def keeps_packed_weights(self) -> bool:
+        return self.tuned and self.parallel.zero < 3 and self.micro_batches > 1
+
+    @property
+    def bucket(self) -> int:
+        """How many gradients DeepSpeed's own optimizers reduce at a time."""
+        share = self.architecture.parameters // (self.parallel.tensor * self.parallel.pipeline)
+        return min(_LARGEST_BUCKET, share if self.parallel.zero == 1 else share // 8 + 1)
+
+    @property
+    def words(self) -> int:
+        """One tensor rank's rows of the token table."""
+        return self.architecture.padded_vocab_size(self.parallel.tensor) // self.parallel.tensor
+
+    @property
+    def table_parameters(self) -> int:
+        return self.words * self.architecture.hidden
+
+    @property
+    def block_parameters(self) -> int:
+        """On one tensor rank. Norms and the two output biases are not divided."""
+        hidden = self.architecture.hidden
+        return (12 * hidden**2 + 7 * hidden) // self.parallel.tensor + 6 * hidden
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        model, count = self.architecture, self.parallel.pipeline
+        recomputing = self.parallel.recomputing_stages
+        stages = []
+        for number, blocks in enumerate(model.blocks_per_stage(count, recomputing)):
+            first, last = number == 0, number == count - 1
+            parameters = (
+                blocks * self.block_parameters
+                + (first or last) * self.table_parameters
+                + (first * model.context + last * 2) * model.hidden
+            )
+            in_flight = min(count - number, self.micro_batches)
+            recomputes = number in recomputing
+            stages.append(Stage(number, blocks, recomputes, first, last, parameters, in_flight))
+        return stages
