@@ -1,7 +1,55 @@
-"""The `site` section."""
+"""The `site` section: what a cluster needs to know about its user. No hash covers any of it."""
 
-from fugaku_llm.config.base import Section
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from fugaku_llm.config.base import Count, Positive, Section, Whole
+
+
+def _word(value: str) -> str:
+    """A scheduler reads these from comment lines, which have no quoting."""
+    if not re.fullmatch(r"[A-Za-z0-9_/][A-Za-z0-9._/-]*", value):
+        raise ValueError(
+            f"{value!r} cannot be passed to a scheduler. Use letters, digits, '.', '_', '/' "
+            "and '-'."
+        )
+    return value
+
+
+Word = Annotated[str, AfterValidator(_word)]
 
 
 class SiteSettings(Section):
-    pass
+    group: Word | None = None
+    """The project that is charged: `pjsub -g`, or the Slurm account."""
+    volumes: tuple[Word, ...] = ()
+    """The volumes that jobs read or write, such as `/vol0004`, for `PJM_LLIO_GFSCACHE`."""
+    python: str | None = None
+    """The compute nodes' interpreter, with fugaku-llm installed. PJM only."""
+    environment: str | None = None
+    """A tar archive of that installation, with `bin/python` at its top. Each job then unpacks it
+    on its nodes' own disks, and `python` is not needed. PJM only."""
+    prepost_python: str | None = None
+    """The interpreter of a PJM site's Slurm partitions. By default the driver's own."""
+    setup: tuple[str, ...] = ()
+    """Shell lines that start every PJM job, such as `module load` commands."""
+    machine: str | None = None
+    """A queue table: a file, or the name of a profile. By default that of the profile in use."""
+    cores: Count | None = None
+    """Cores of a compute node, in place of the queue table's."""
+    memory_gib: Positive | None = None
+    """Usable memory of a compute node, in place of the queue table's."""
+    queue: Word | None = None
+    """The resource group or partition for training. By default chosen by the number of nodes."""
+    hours: Positive | None = None
+    """The length of one training job. By default the longest that its queue allows."""
+    retries: Whole = 3
+    """How often in a row a job may be lost to a fault, without progress, and be sent again."""
+    poll_seconds: Positive = 60.0
+    """Time between two questions to PJM."""
+    missing_minutes: Positive = 15.0
+    """How long a job may be absent from PJM's lists before it counts as lost."""
+    outage_hours: Positive = 72.0
+    """How long PJM may give no answer before the driver stops. Its jobs are left running."""

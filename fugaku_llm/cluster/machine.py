@@ -1,0 +1,119 @@
+"""A cluster as data: its nodes and queues, read from a profile's `machine.yaml`."""
+
+from pathlib import Path
+from typing import Literal, Self, TypeVar
+
+from pydantic import Field, ValidationError, model_validator
+
+from fugaku_llm.bundle import ROOT
+from fugaku_llm.config.base import Count, KeyProblem, Positive, Section
+from fugaku_llm.config.explain import explain
+from fugaku_llm.config.load import read_config
+from fugaku_llm.config.site import SiteSettings, Word
+from fugaku_llm.errors import UserError, suggest
+
+GIB = 1 << 30
+
+Sides = tuple[Count, Count, Count]
+Table = TypeVar("Table", bound=Section)
+
+
+class Node(Section):
+    architecture: str | None = None
+    """As `uname -m` prints it. By default that of the login nodes."""
+    cores: Count
+    memory_gib: Positive
+    """What a job can rely on."""
+    peak_gflops: dict[str, Positive] = {}
+    """Of the whole node, by precision."""
+    memory_gb_per_second: Positive | None = None
+    network: Literal["tofu", "switch"] = "switch"
+
+    @property
+    def memory_bytes(self) -> int:
+        return int(self.memory_gib * GIB)
+
+
+class Queue(Section):
+    name: Word | None = None
+    """A PJM resource group or a Slurm partition. By default the scheduler's own choice."""
+    scheduler: Literal["pjm", "slurm"] = "pjm"
+    node: str = "compute"
+    min_nodes: Count = 1
+    max_nodes: Count = 1
+    hours: Positive
+    unit: Sides | None = None
+    """A torus is made of whole blocks of this shape. Without it, jobs ask for a plain count."""
+    torus: str = Field(default="torus", pattern=r"^[a-z:-]+$")
+    """What follows a shape in `node=`."""
+    scattered: bool = True
+    """Whether a job may also ask for a plain count."""
+    automatic: bool = True
+    """Whether jobs that name no queue may go here."""
+
+
+class Machine(Section):
+    format_version: Literal[1] = 1
+    name: str
+    nodes: dict[str, Node]
+    """Kinds of node. Training runs on the one called `compute`."""
+    queues: list[Queue] = Field(min_length=1)
+    """A job goes to the first that it fits."""
+    longest_sides: Sides | None = None
+    """Of a job's torus."""
+    required: tuple[Literal["group", "volumes"], ...] = ()
+    """The `site` keys without which PJM refuses a job."""
+    limits: dict[Word, Word] = {}
+    """Added to every job's `pjsub -L`."""
+    local_disk: Word | None = None
+    """LLIO's `localtmp-size`, for the unpacked environment. Leave it out where there is no LLIO."""
+    rank_prefix: tuple[str, ...] = ()
+    """Stands before each training rank's command."""
+
+    @property
+    def compute(self) -> Node:
+        return self.nodes["compute"]
+
+    @property
+    def scheduler(self) -> str:
+        """That of the compute nodes."""
+        return next(queue.scheduler for queue in self.queues if queue.node == "compute")
+
+    @model_validator(mode="after")
+    def _queues_have_nodes(self) -> Self:
+        for number, queue in enumerate(self.queues):
+            if queue.node not in self.nodes:
+                problem = f"there is no node '{queue.node}'. {suggest(queue.node, self.nodes)}"
+                raise KeyProblem(f"queues.{number}.node", problem)
+        if all(queue.node != "compute" for queue in self.queues):
+            raise KeyProblem("queues", "none has the node 'compute', on which training runs.")
+        return self
+
+
+def profile_file(profile: str, name: str) -> Path:
+    """A file of a profile. As in Snakemake, the working directory's `profiles/` comes first."""
+    places = [folder / profile / name for folder in (Path(), Path("profiles"), ROOT / "profiles")]
+    if found := next((path for path in places if path.is_file()), None):
+        return found
+    known = {path.parent.name for path in (ROOT / "profiles").glob(f"*/{name}")}
+    raise UserError(
+        f"'{profile}' is no file, nor a profile with a {name}. {suggest(profile, known)}"
+    )
+
+
+def read_table(kind: type[Table], path: Path) -> Table:
+    content = read_config(path)
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        raise UserError(f"{path}: {explain(error, content, {})}") from None
+
+
+def load_machine(site: SiteSettings, profile: str = "fugaku") -> Machine:
+    """The table that `site.machine` names, or else the profile's, with the site's node sizes."""
+    name = site.machine or profile
+    path = Path(name).expanduser()
+    machine = read_table(Machine, path if path.is_file() else profile_file(name, "machine.yaml"))
+    sizes = site.model_dump(include={"cores", "memory_gib"}, exclude_none=True)
+    nodes = machine.nodes | {"compute": machine.compute.model_copy(update=sizes)}
+    return machine.model_copy(update={"nodes": nodes})
