@@ -46,7 +46,8 @@ def summarize(plan: CorpusPlan) -> None:
         stages = add_up(record["stages"] for record in records)
         _quote_examples(plan, position, stages)
         _announce(source.name, stages, splits, plan.heldout.share)
-        source.artifact.finish(**splits, stages=stages)
+        # Each part's record vouches for its own files.
+        source.artifact.finish((), **splits, stages=stages)
 
 
 def _quote_examples(plan: CorpusPlan, position: int, stages: list[Tally]) -> None:

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
 from fugaku_llm.config.base import Record
-from fugaku_llm.store.atomic import read_json, write_json
+from fugaku_llm.store.atomic import STORE
+from fugaku_llm.store.contents import files_in, read_record, write_record
 
-STORE = Path("store")
 RESULTS = Path("results")
 
 
@@ -46,9 +47,12 @@ class Artifact(Record):
     def finished(self) -> bool:
         return self.manifest.exists()
 
-    def finish(self, **facts: Any) -> None:
-        """Write the manifest. Call it last, when every other file is in place."""
-        write_json(self.manifest, facts)
+    def finish(self, files: Iterable[Path] | None = None, /, **facts: Any) -> None:
+        """Write the manifest. Call it last, when every other file is in place.
+
+        It vouches for `files`, by default all in the folder, which must not change afterwards.
+        """
+        write_record(self.manifest, facts, files_in(self.path) if files is None else files)
 
     def facts(self) -> dict[str, Any]:
-        return read_json(self.manifest)
+        return read_record(self.manifest)

@@ -12,6 +12,8 @@ from typing import Any
 
 from fugaku_llm.errors import UserError
 
+STORE = Path("store")
+
 
 class DamagedFile(UserError):
     """Unreadable, as opposed to written by a newer version."""

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import Progress
-from fugaku_llm.store.artifact import STORE
-from fugaku_llm.store.atomic import read_json, write_json
+from fugaku_llm.store.atomic import STORE, read_json, write_json
 
 _CACHE = STORE / "fingerprints.json"
 # A file this fresh could change again within the file system's clock tick, unnoticed.

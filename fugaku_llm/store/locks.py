@@ -27,11 +27,11 @@ class FileLock:
         os.close(self.descriptor)
 
 
-def is_held(path: Path) -> bool:
+def is_held(path: Path, *, even_shared: bool = False) -> bool:
     if not path.exists():
         return False
     lock = FileLock(path)
     try:
-        return lock.acquire(shared=True) is False
+        return lock.acquire(shared=not even_shared) is False
     finally:
         lock.release()

@@ -1,0 +1,24 @@
+"""Which plans are being worked on, so that `prune` leaves their folders alone."""
+
+from pathlib import Path
+
+from fugaku_llm.store.atomic import STORE
+from fugaku_llm.store.locks import FileLock, is_held
+
+PRUNE_LOCK = STORE / "locks" / "prune.lock"
+
+
+def _lock_of(plan_file: Path) -> Path:
+    return STORE / "locks" / f"plan-{plan_file.stem}.lock"
+
+
+def use_plan(plan_file: Path) -> None:
+    """Claim the plan's folders until this process ends, and let a prune that has begun finish."""
+    FileLock(_lock_of(plan_file)).acquire(shared=True, wait=True)
+    pruning = FileLock(PRUNE_LOCK)
+    pruning.acquire(shared=True, wait=True)
+    pruning.release()
+
+
+def is_in_use(plan_file: Path) -> bool:
+    return is_held(_lock_of(plan_file), even_shared=True)
