@@ -18,6 +18,7 @@ _COMMANDS = {
     "generate": "continue a prompt, or chat, with a trained model",
     "compare": "set runs side by side",
     "verify": "check that a parallel layout computes what one process does",
+    "drill": "kill, starve and damage a tiny run, and check that it recovers",
     "rankmap": "place a layout's ranks on a Tofu job, for mpiexec --vcoordfile",
     "bench": "time our kernels, collectives or data stages beside their peers",
 }
