@@ -1,4 +1,4 @@
-"""Loading an exported model, and continuing a prompt with it."""
+"""Loading an exported model, and continuing a prompt or a conversation with it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,12 +11,14 @@ from transformers.utils import logging as transformers_logging
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.tokenizer import Tokenizer
+from fugaku_llm.tokenizer.chat import Messages, encode_prompt
 
 _TOP_K = 40
 
 
-def load_model(folder: Path) -> Any:
-    needed = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+def load_model(folder: Path, *, trust_code: bool = False) -> Any:
+    weights = [*folder.glob("*.safetensors")] or folder.glob("pytorch_model*.bin")
+    needed = sum(file.stat().st_size for file in weights)
     if needed > (memory := psutil.virtual_memory().total):
         raise UserError(
             f"The model in {folder} takes {needed / 1e9:.0f} GB, and this machine has "
@@ -24,7 +26,20 @@ def load_model(folder: Path) -> Any:
         )
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
-    return AutoModelForCausalLM.from_pretrained(folder, local_files_only=True).eval()
+    model, loading = AutoModelForCausalLM.from_pretrained(
+        folder, local_files_only=True, trust_remote_code=trust_code, output_loading_info=True
+    )
+    # Transformers fills what is missing with random numbers.
+    if missing := sorted(loading["missing_keys"]):
+        raise UserError(
+            f"The model in {folder} lacks {len(missing)} weights, such as {missing[0]}."
+        )
+    return model.eval()
+
+
+def prompt_room(context: int, max_tokens: int) -> int:
+    """How many of a prompt's last tokens are kept. Up to half the context is left to the answer."""
+    return context - min(max_tokens, context // 2)
 
 
 @torch.inference_mode()
@@ -51,6 +66,20 @@ def _continue_ids(
             unread, cache = ids[-max(1, context // 2) :], None
 
 
+def _stream(
+    model: Any, tokenizer: Tokenizer, ids: list[int], max_tokens: int, temperature: float, seed: int
+) -> Iterator[str]:
+    shown = len(tokenizer.decode(ids))
+    tokens = _continue_ids(model, ids, tokenizer.eos_id, tokenizer.vocab_size, temperature, seed)
+    for _, token in zip(range(max_tokens), tokens, strict=False):
+        ids.append(token)
+        # A character spelt in bytes decodes as U+FFFD until its last byte has come.
+        text = tokenizer.decode(ids).rstrip("\ufffd")
+        if len(text) > shown:
+            yield text[shown:]
+            shown = len(text)
+
+
 def continue_text(
     model: Any,
     tokenizer: Tokenizer,
@@ -63,12 +92,19 @@ def continue_text(
     """The continuation, a few characters at a time. Temperature 0 takes the likeliest token."""
     # In training, every document follows an end token.
     ids = [tokenizer.eos_id, *tokenizer.encode(prompt)]
-    shown = len(tokenizer.decode(ids))
-    tokens = _continue_ids(model, ids, tokenizer.eos_id, tokenizer.vocab_size, temperature, seed)
-    for _, token in zip(range(max_tokens), tokens, strict=False):
-        ids.append(token)
-        # A character spelt in bytes decodes as U+FFFD until its last byte has come.
-        text = tokenizer.decode(ids).rstrip("\ufffd")
-        if len(text) > shown:
-            yield text[shown:]
-            shown = len(text)
+    return _stream(model, tokenizer, ids, max_tokens, temperature, seed)
+
+
+def answer(
+    model: Any,
+    tokenizer: Tokenizer,
+    messages: Messages,
+    *,
+    max_tokens: int,
+    temperature: float,
+    seed: int,
+) -> Iterator[str]:
+    """The reply to a conversation in Fugaku-LLM's format. One too long loses its beginning."""
+    room = prompt_room(model.config.max_position_embeddings, max_tokens)
+    ids = encode_prompt(tokenizer, messages)[-room:]
+    return _stream(model, tokenizer, ids, max_tokens, temperature, seed)

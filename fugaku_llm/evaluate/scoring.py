@@ -5,7 +5,6 @@ import torch
 from fugaku_llm.config.evaluate import EvaluateSettings
 from fugaku_llm.evaluate.heldout import score_heldout
 from fugaku_llm.evaluate.pretrained import continue_text, load_model
-from fugaku_llm.progress import log
 from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.store import Artifact, atomic_path, write_json
 from fugaku_llm.tokenizer import load_tokenizer
@@ -17,8 +16,6 @@ def score_model(
     settings: EvaluateSettings, export: Artifact, mixture: Mixture, target: Artifact, threads: int
 ) -> None:
     torch.set_num_threads(threads)
-    if settings.tasks:
-        log.warning("evaluate.tasks are only kept out of the corpus. They are not scored.")
     model, tokenizer = load_model(export.path), load_tokenizer(export.path)
     scores = score_heldout(model, tokenizer, mixture, settings.heldout_tokens)
     with atomic_path(target.path / "scores.csv") as draft:

@@ -1,16 +1,200 @@
 """Names the benchmarks, MT-Bench and the table of all scores."""
 
+from collections import Counter
+from pathlib import Path
+
+from fugaku_llm.config.evaluate import EvaluateSettings, MtBenchSettings, TaskSettings
 from fugaku_llm.config.run import Settings
-from fugaku_llm.pipeline.branch import Branch
-from fugaku_llm.store import Artifact
+from fugaku_llm.errors import UserError, require
+from fugaku_llm.evaluate.benchmarks.ready import local_files
+from fugaku_llm.evaluate.plan import Benchmark, MtBenchPlan, ScoredModel, Scoring
+from fugaku_llm.evaluate.references import plan_reference
+from fugaku_llm.pipeline.branch import Branch, shown_files
+from fugaku_llm.progress import log
+from fugaku_llm.store import Artifact, fingerprint_files
 from fugaku_llm.train.plan import TrainPlan
+from fugaku_llm.train.schedule import Schedule
+
+_VERSION = 1
 
 
 class ScoresPlan(Branch):
     table: Artifact
+    scorings: list[Scoring] = []
+    mt_bench: MtBenchPlan | None = None
+
+    # Each job is told its folder's digest, and finds its work under it.
+
+    @property
+    def benchmarks(self) -> dict[str, Benchmark]:
+        return {s.benchmark.data.digest: s.benchmark for s in self.scorings if s.benchmark}
+
+    @property
+    def checkpoints(self) -> dict[str, ScoredModel]:
+        return {s.model.artifact.digest: s.model for s in self.scorings if s.model.step}
+
+    @property
+    def references(self) -> dict[str, ScoredModel]:
+        return {s.model.artifact.digest: s.model for s in self.scorings if s.model.reference}
+
+    @property
+    def results(self) -> dict[str, Scoring]:
+        return {scoring.result.digest: scoring for scoring in self.scorings}
+
+    def downloads(self) -> list[Path]:
+        """Once these exist, only the judge needs the network."""
+        fetched = [benchmark.data for benchmark in self.benchmarks.values()]
+        fetched += [model.artifact for model in self.references.values()]
+        fetched += [self.mt_bench.questions] if self.mt_bench else []
+        return [artifact.manifest for artifact in fetched]
+
+    def parts(self) -> list[Path]:
+        """What the table is gathered from."""
+        parts = [scoring.result for scoring in self.results.values()]
+        return [artifact.manifest for artifact in (*parts, *self._mt_bench_results())]
+
+    def _mt_bench_results(self) -> list[Artifact]:
+        plan = self.mt_bench
+        return list(filter(None, (plan.answers, plan.verdicts))) if plan else []
+
+    def outputs(self) -> dict[str, list[Path]]:
+        return {"evaluate": [*self.downloads(), *self.parts(), self.table.manifest]}
+
+    def links(self) -> dict[str, Path]:
+        links = shown_files(self.table, "evaluation/")
+        for artifact in self._mt_bench_results():
+            links |= shown_files(artifact, "evaluation/mt_bench/")
+        return links
+
+
+def _scored_tasks(evaluate: EvaluateSettings) -> list[TaskSettings]:
+    tasks = [task for task in evaluate.tasks if task.scored]
+    for task in evaluate.tasks:
+        if task.score is None and not task.scored:
+            log.info(
+                "evaluate.tasks: '%s' only feeds `decontaminate`: it is not scored.", task.name
+            )
+    try:
+        if tasks:
+            require("lm_eval", "tasks", "Scoring evaluate.tasks")
+    except UserError as missing:
+        # A config that names tasks and no more may mean them for `decontaminate` alone.
+        detailed = any(task.identity(without=("name", "path")) for task in tasks)
+        if detailed or evaluate.references or evaluate.checkpoints:
+            raise
+        log.warning("No benchmark will be scored. %s", missing)
+        return []
+    return tasks
+
+
+def _plan_benchmarks(tasks: list[TaskSettings]) -> list[Benchmark]:
+    benchmarks, uses = [], Counter[str]()
+    for task in tasks:
+        uses[task.name] += 1
+        files, shot_files = local_files(task)
+        data = Artifact.of(
+            "task",
+            _VERSION,
+            name=task.name,
+            files=fingerprint_files(files),
+            shot_files=fingerprint_files(shot_files),
+        )
+        name = task.name if uses[task.name] == 1 else f"{task.name}#{uses[task.name]}"
+        benchmarks.append(
+            Benchmark(name=name, settings=task, data=data, files=files, shot_files=shot_files)
+        )
+    return benchmarks
+
+
+def _plan_checkpoints(settings: Settings, train: TrainPlan) -> list[ScoredModel]:
+    context, saved = settings.model.context, train.folder.checkpoints()
+    # A run measured in tokens that inherits its context has no known length yet.
+    known = context or not settings.train.tokens
+    last = Schedule.of(settings.train, context or 1).steps if known else None
+    models = []
+    for step in sorted(set(settings.evaluate.checkpoints)):
+        if last and step > last:
+            raise UserError(f"evaluate.checkpoints: the run ends at step {last}, before {step}.")
+        export = Artifact.of("step", _VERSION, train=train.artifact.digest, step=step)
+        if saved and step < saved[-1] and step not in saved and not export.finished:
+            raise UserError(
+                f"evaluate.checkpoints: training has passed step {step} and has no checkpoint of "
+                f"it. Choose from: {', '.join(map(str, saved))}."
+            )
+        models.append(ScoredModel(name=f"step-{step}", artifact=export, step=step))
+    return models
+
+
+def _plan_scoring(
+    model: ScoredModel, benchmark: Benchmark | None, evaluate: EvaluateSettings
+) -> Scoring:
+    if benchmark:
+        task = benchmark.settings.identity(only=("shots", "limit"))
+        task["data"] = benchmark.data.digest
+    else:
+        task = evaluate.identity(only=("heldout_tokens",))
+    result = Artifact.of("benchmark", _VERSION, model=model.artifact.digest, task=task)
+    return Scoring(model=model, benchmark=benchmark, result=result)
+
+
+def _fingerprint(key: str, path: str | None) -> str | None:
+    if path is None:
+        return None
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise UserError(f"evaluate.mt_bench.{key}: there is no file {file.absolute()}.")
+    return fingerprint_files([file])[0]
+
+
+def _plan_mt_bench(settings: MtBenchSettings, model: ScoredModel) -> MtBenchPlan:
+    file = _fingerprint("questions", settings.questions)
+    questions = Artifact.of("questions", _VERSION, file=file)
+    answers = Artifact.of(
+        "answers",
+        _VERSION,
+        model=model.artifact.digest,
+        questions=questions.digest,
+        settings=settings.identity(only=("limit", "max_tokens")),
+    )
+    verdicts = None
+    if judge := settings.judge:
+        verdicts = Artifact.of(
+            "verdicts",
+            _VERSION,
+            answers=answers.digest,
+            judge=judge.identity(only=("url", "model", "options")),
+            prompts=_fingerprint("judge.prompts", judge.prompts),
+            references=_fingerprint("judge.reference_answers", judge.reference_answers),
+        )
+    return MtBenchPlan(
+        model=model,
+        model_id=f"{model.name}-{model.artifact.digest}",
+        questions=questions,
+        answers=answers,
+        verdicts=verdicts,
+    )
 
 
 def plan_scores(
     settings: Settings, train: TrainPlan, models: dict[str, Artifact], heldout: Artifact
 ) -> ScoresPlan | None:
-    return None
+    evaluate = settings.evaluate
+    benchmarks = _plan_benchmarks(_scored_tasks(evaluate))
+    own = {name: ScoredModel(name=name, artifact=export) for name, export in models.items()}
+    checkpoints = _plan_checkpoints(settings, train)
+    everyone = [*own.values(), *checkpoints, *map(plan_reference, evaluate.references)]
+    scorings = [_plan_scoring(model, None, evaluate) for model in checkpoints]
+    scorings += [_plan_scoring(model, task, evaluate) for model in everyone for task in benchmarks]
+    mt_bench = None
+    if evaluate.mt_bench:
+        mt_bench = _plan_mt_bench(evaluate.mt_bench, own.get("instruct", own["base"]))
+    if not scorings and not mt_bench:
+        return None
+    table = Artifact.of(
+        "scores",
+        _VERSION,
+        heldout=heldout.digest,
+        rows=[[s.model.name, s.benchmark and s.benchmark.name, s.result.digest] for s in scorings],
+        mt_bench=mt_bench and (mt_bench.verdicts or mt_bench.answers).digest,
+    )
+    return ScoresPlan(table=table, scorings=scorings, mt_bench=mt_bench)

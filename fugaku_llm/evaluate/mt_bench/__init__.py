@@ -1,0 +1,1 @@
+"""Japanese MT-Bench, in the file formats of FastChat."""
