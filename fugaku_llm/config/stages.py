@@ -118,6 +118,9 @@ class CorpusSettings(Section):
     """The share of each source's text to hold out, in whole documents. 0 holds out nothing."""
     heldout_bytes: Count = 10_000_000
     """The most text to aim for when holding out from one source."""
+    heldout_by: Literal["cleaned", "original"] = "cleaned"
+    """Which text's hash picks them. With `original`, runs that clean differently hold out much the
+    same documents, and so can be compared."""
     part_bytes: Count = 32_000_000
     """A source is cut into parts of about this size, one job each. Results do not depend on it."""
     max_parts: Annotated[Count, Field(le=10_000)] = 32

@@ -6,12 +6,14 @@ not promise to a source of nine books.
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
-from fugaku_llm.corpus.part import parts_of, save_array
+from fugaku_llm.corpus.part import Part, parts_of, save_array
 from fugaku_llm.corpus.records import CorpusPlan, HeldOut
-from fugaku_llm.corpus.table import read_numbers
+from fugaku_llm.corpus.table import read_numbers, read_rows
 from fugaku_llm.corpus.tally import explain_empty_source
 from fugaku_llm.errors import UserError
 
@@ -55,13 +57,33 @@ def heldout_hashes(plan: CorpusPlan) -> np.ndarray:
     return np.asarray(np.load(plan.heldout.artifact.path / "hashes.npy"))
 
 
+def deciding_hashes(part: Part) -> np.ndarray:
+    """For each row of the final text, the hash that decides its side."""
+    final, read = part.text_before(part.end), part.text_before(1)
+    if not part.plan.heldout.by_original:
+        return read_numbers(final, "hash")
+    originals = read_numbers(read, "hash")
+    if not any(step.is_users for step in part.source.steps):
+        return originals
+    # A user's function numbers the rows anew. A document with an id of its making has no original.
+    hashes = read_numbers(final, "hash")
+    names, known = _hashed_ids(final), _hashed_ids(read)
+    order = known.argsort(kind="stable")
+    kept = np.isin(names, known)
+    hashes[kept] = originals[order[known.searchsorted(names[kept], sorter=order)]]
+    return hashes
+
+
+def _hashed_ids(file: Path) -> np.ndarray:
+    names = (name.encode() for _, name in read_rows(file, ["id"]))
+    return np.fromiter(map(xxh3_64_intdigest, names), np.uint64)
+
+
 def _candidates(plan: CorpusPlan, position: int) -> Candidates:
     found = Candidates(np.empty(0, np.uint64), np.empty(0), 0)
     for part in parts_of(plan, position):
         alive, file = part.alive_before(part.end), part.text_before(part.end)
-        found = found.including(
-            read_numbers(file, "hash")[alive], read_numbers(file, "size")[alive]
-        )
+        found = found.including(deciding_hashes(part)[alive], read_numbers(file, "size")[alive])
     if not found.total_bytes:
         raise UserError(explain_empty_source(plan, position))
     return found

@@ -60,7 +60,9 @@ def plan_corpus(settings: Settings) -> CorpusPlan:
 
     share, most_bytes = settings.corpus.heldout_share, settings.corpus.heldout_bytes
     survivors = [chain.survivors for chain in chains]
-    content = digest_of([survivors, share, most_bytes, _VERSIONS["heldout"]])
+    by_original = settings.corpus.heldout_by == "original"
+    rule = [share, most_bytes, _VERSIONS["heldout"], *(["original"] if by_original else [])]
+    content = digest_of([survivors, *rule])
     heldout = Artifact.of("heldout", _LAYOUT, content=content, parts=[c.parts for c in chains])
     names = [chain.settings.name for chain in chains]
     sources = [
@@ -81,7 +83,9 @@ def plan_corpus(settings: Settings) -> CorpusPlan:
     return CorpusPlan(
         sources=sources,
         searches=_plan_searches(pools, chains, settings.corpus.max_parts),
-        heldout=HeldOut(artifact=heldout, share=share, most_bytes=most_bytes),
+        heldout=HeldOut(
+            artifact=heldout, share=share, most_bytes=most_bytes, by_original=by_original
+        ),
     )
 
 

@@ -94,6 +94,8 @@ class HeldOut(Record):
     artifact: Artifact
     share: float
     most_bytes: int
+    by_original: bool = False
+    """Whether a document's side follows from its text as read, not as cleaned."""
 
 
 class CorpusPlan(Record):

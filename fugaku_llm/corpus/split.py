@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fugaku_llm.corpus.document import Document
-from fugaku_llm.corpus.heldout import heldout_hashes
+from fugaku_llm.corpus.heldout import deciding_hashes, heldout_hashes
 from fugaku_llm.corpus.part import Part, remove_drafts
 from fugaku_llm.corpus.records import SPLITS, CorpusPlan
 from fugaku_llm.corpus.table import FINAL_COLUMNS, read_numbers, read_rows, write_table
@@ -21,7 +21,7 @@ def split_part(plan: CorpusPlan, digest: str, number: int) -> None:
     part = Part(plan, position, number)
     alive, text = part.alive_before(part.end), part.text_before(part.end)
     hashes, sizes = read_numbers(text, "hash"), read_numbers(text, "size")
-    held = np.isin(hashes, heldout_hashes(plan))
+    held = np.isin(deciding_hashes(part), heldout_hashes(plan))
     record = {}
     for split, rows in zip(SPLITS, (alive & ~held, alive & held), strict=True):
         if rows.any():

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.corpus.harness import build, source, texts, warnings
+from tests.corpus.harness import build, rows, source, texts, warnings
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -28,6 +28,31 @@ def test_the_split_does_not_depend_on_the_order_of_documents():
     documents = sized([100] * 500)
     forward = texts(build([source("a", documents)]), "a", "valid")
     assert texts(build([source("a", documents[::-1])]), "a", "valid") == forward[::-1]
+
+
+STAGES = """
+from dataclasses import replace
+
+def shout(documents):
+    for document in list(documents)[::-1]:
+        yield replace(document, text=document.text.upper())
+    yield replace(document, id="added", text="added")
+"""
+
+
+@pytest.mark.parametrize("stage", [{"use": "normalize", "form": "NFKC"}, "mine.py:shout"])
+def test_by_the_original_text_rewriting_every_document_moves_none(workdir, stage):
+    (workdir / "mine.py").write_text(STAGES)
+    sources = [source("a", sized([100] * 400, "ｔext"))]
+
+    def held(stages, **keys):
+        built = build(sources, stages, heldout_share=0.1, **keys)
+        return {row["id"] for row in rows(built, "a", "valid")}
+
+    plain = held([])
+    assert len(plain & held([stage])) < len(plain) / 2
+    assert held([], heldout_by="original") == plain
+    assert len(plain ^ held([stage], heldout_by="original")) <= 1 < len(plain)
 
 
 def test_nine_books_give_up_the_shortest():
