@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 import torch.nn.functional as F
 
+from fugaku_llm.evaluate.noise import ratio_with_error
 from fugaku_llm.evaluate.windows import disjoint_starts
 from fugaku_llm.progress import Progress, log
 from fugaku_llm.shards.mixture import Mixture
@@ -21,22 +22,19 @@ def unigram_nats(counts: np.ndarray) -> np.ndarray:
     return np.log(counts.sum() + len(counts)) - np.log(counts + 1.0)
 
 
-def ratio_with_error(totals: np.ndarray, sizes: np.ndarray) -> tuple[float, float]:
-    """sum(totals) / sum(sizes), and its standard error with windows as the independent units."""
-    if sizes.sum() <= 0:
-        return math.nan, math.nan
-    ratio, count = totals.sum() / sizes.sum(), len(totals)
-    if count < 2:
-        return ratio, math.nan
-    spread = ((totals - ratio * sizes) ** 2).sum() * count / (count - 1)
-    return ratio, math.sqrt(spread) / sizes.sum()
-
-
 @torch.inference_mode()
 def _nats(model: Any, window: np.ndarray) -> float:
     tokens = torch.from_numpy(window)
     logits = model(tokens[None, :-1], use_cache=False).logits[0]
     return float(F.cross_entropy(logits, tokens[1:], reduction="sum"))
+
+
+def text_nats(model: Any, tokenizer: Tokenizer, text: str) -> float:
+    """The cost of a text that begins a document, in windows of the model's context."""
+    ids = np.array([tokenizer.eos_id, *tokenizer.encode(text)])
+    context = model.config.max_position_embeddings
+    starts = range(0, len(ids) - 1, context)
+    return sum(_nats(model, ids[start : start + context + 1]) for start in starts)
 
 
 def score_heldout(

@@ -1,32 +1,119 @@
-"""Curves as inline SVG."""
+"""Places curves and error bars in percent of their box, which the templates then draw.
 
-import io
-import warnings
-from typing import Any
+Only the geometry stretches with the page, so labels stay legible on a phone.
+"""
 
-import matplotlib
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-_MOST_POINTS = 1000
-# Text stays text, so the browser's fonts draw Japanese. The salt makes the ids repeatable.
-_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "fugaku-llm", "text.parse_math": False}
+from fugaku_llm.report.numbers import compact
+
+COLOURS = 6
+_MOST_POINTS = 300
+_MOST_MARKED_POINTS = 30
+# A wider ratio of highest to lowest would flatten a linear axis.
+_LOGARITHMIC_FROM = 50
 
 
-def loss_chart(metrics: pd.DataFrame) -> str:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(7, 3.4), layout="constrained")
-        axes = figure.subplots()
-        stride = -(-len(metrics) // _MOST_POINTS)
-        means = metrics[["step", "loss"]].astype(float).groupby(metrics.index // stride).mean()
-        axes.plot(means.step, means.loss, color="0.45", linewidth=1, label="training")
-        for column in metrics.filter(like="heldout/"):
-            scored = metrics.dropna(subset=column)
-            axes.plot(scored.step, scored[column], "o-", markersize=4, label=column)
-        axes.set(xlabel="step", ylabel="loss (nats a token)")
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False)
-        text = io.StringIO()
-        figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None, "Type": None})
-    return text.getvalue()[text.getvalue().index("<svg") :]
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    ticks: list[float]
+    logarithmic: bool = False
+
+    @classmethod
+    def around(cls, values: Iterable[float], *, whole: bool = False) -> "Axis":
+        """Linear, with round ticks."""
+        finite = [value for value in values if math.isfinite(value)] or [0]
+        low, high = min(finite), max(finite)
+        if math.isclose(low, high, rel_tol=1e-4):
+            low, high = (low - abs(low) / 10, high + abs(high) / 10) if low else (0, 1)
+        rough = max((high - low) / 5, 1 if whole else 0)
+        power = 10.0 ** math.floor(math.log10(rough))
+        step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)
+        numbers = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
+        return cls(low, high, [number * step for number in numbers])
+
+    @classmethod
+    def of_decades(cls, low: float, high: float) -> "Axis":
+        first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+        powers = range(first, last + 1, math.ceil((last - first) / 5))
+        return cls(first, last, [10.0**power for power in powers], logarithmic=True)
+
+    def place(self, value: float) -> float:
+        value = math.log10(value) if self.logarithmic else value
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+    def labels(self, write: Callable[[float], str] = compact) -> list[tuple[float, str]]:
+        return [(self.place(tick), write(tick)) for tick in self.ticks]
+
+
+@dataclass(frozen=True)
+class Curve:
+    label: str
+    line: str
+    band: str
+    """The outline of the range that the line averages over, or of its error. May be empty."""
+    dots: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    x: Axis
+    y: Axis
+    curves: list[Curve]
+    chance: float | None
+
+
+def thinned(series: pd.Series) -> pd.DataFrame:
+    """A few hundred means with their extremes, so that one step's spike still shows."""
+    series = series.astype(float).replace([np.inf, -np.inf], np.nan).dropna()
+    stride = max(1, math.ceil(len(series) / _MOST_POINTS))
+    groups = np.arange(len(series)) // stride
+    points = series.groupby(groups).agg(value="mean", low="min", high="max")
+    return points.set_axis(series.index.to_series().groupby(groups).mean().to_numpy())
+
+
+def line_chart(
+    title: str,
+    curves: Mapping[str, pd.DataFrame],
+    *,
+    x_label: str = "step",
+    from_zero: bool = False,
+    chance: float | None = None,
+) -> Chart | None:
+    """Each frame has `value`, `low` and `high`, and is indexed by x. None if all are empty."""
+    curves = {label: points for label, points in curves.items() if len(points)}
+    if not curves:
+        return None
+    joined = pd.concat(curves.values())
+    low, high = joined.low.min(), joined.high.max()
+    if not from_zero and chance is None and 0 < low * _LOGARITHMIC_FROM < high:
+        y = Axis.of_decades(low, high)
+    else:
+        margin = (high - low) / 25
+        edges = [0 if from_zero else low - margin, high + margin]
+        y = Axis.around(edges if chance is None else [*edges, chance - margin, chance + margin])
+    x = Axis.around([0, math.ceil(joined.index.max() * 1.002)], whole=True)
+    drawn = [_curve(label, points, x, y) for label, points in curves.items()]
+    return Chart(title, x_label, x, y, drawn, chance)
+
+
+def _curve(label: str, points: pd.DataFrame, x: Axis, y: Axis) -> Curve:
+    def placed(column: str) -> list[str]:
+        return [f"{x.place(at):g},{100 - y.place(v):.1f}" for at, v in points[column].items()]
+
+    line, has_band = placed("value"), (points.high > points.low).any()
+    return Curve(
+        label=label,
+        line=" ".join(line),
+        band=" ".join([*placed("high"), *reversed(placed("low"))]) if has_band else "",
+        dots="".join(f"M{point}h0" for point in line) if len(line) <= _MOST_MARKED_POINTS else "",
+    )

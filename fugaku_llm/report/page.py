@@ -1,48 +1,118 @@
-"""Gathers a run's tables and fills the template."""
+"""Gathers a run's tables and writes `report.html`."""
 
-import jinja2
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
 import pandas as pd
 
-from fugaku_llm.corpus.funnel import funnel
 from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.report.charts import loss_chart
+from fugaku_llm.report.data import Funnel, funnels, mixture_table
+from fugaku_llm.report.html import render
+from fugaku_llm.report.numbers import percent
+from fugaku_llm.report.scores import (
+    benchmark_scores,
+    checkpoint_charts,
+    final_scores,
+    heldout_scores,
+)
+from fugaku_llm.report.settings import config_text, settings_of
+from fugaku_llm.report.training import Training
+from fugaku_llm.shards.mixture import MOST_USEFUL_EPOCHS
 from fugaku_llm.store import atomic_path, read_json
-from fugaku_llm.tokenizer.measure import compression_table
-from fugaku_llm.train.metrics import read_metrics
 
-
-def _cell(value: object) -> str:
-    if pd.isna(value):
-        return "–"
-    return (
-        f"{value:,.3f}"
-        if isinstance(value, float)
-        else f"{value:,}"
-        if isinstance(value, int)
-        else str(value)
-    )
+_PACKAGES = ("fugaku-llm", "torch", "deepspeed", "transformers", "sentencepiece", "snakemake")
+_MOST_NAMED = 5
 
 
 def write_report(plan: Plan) -> None:
-    architecture, mixture = plan.train.open(plan.settings)
-    metrics = pd.DataFrame(read_metrics(plan.train.folder.metrics))
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("fugaku_llm.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    templates.filters["cell"] = _cell
-    page = templates.get_template("report.html").render(
+    facts, training = plan.train.folder.facts(), Training.read(plan.train.folder)
+    mixture = mixture_table(plan, training.steps * plan.settings.train.global_batch)
+    sources, heldout, benchmarks = funnels(plan), heldout_scores(plan), benchmark_scores(plan)
+    page = render(
+        "report.html",
         name=plan.settings.name,
-        architecture=architecture,
-        metrics=metrics,
-        loss_chart=loss_chart(metrics),
-        scores=pd.read_csv(plan.evaluation.path / "scores.csv"),
+        date=time.strftime("%Y-%m-%d"),
+        settings=settings_of(plan, defaults=True),
+        architecture=facts.architecture,
+        cautions=list(_cautions(training, mixture, sources, heldout)),
+        training=training,
+        heldout=heldout,
+        benchmarks=final_scores(benchmarks),
+        checkpoints=checkpoint_charts(benchmarks, facts.steps),
+        tuning=_tuning(plan),
         samples=read_json(plan.evaluation.path / "samples.json")["samples"],
-        funnel=funnel(plan.corpus),
-        compression=compression_table(plan.tokens.compression.path),
-        mixture=mixture.table(len(metrics) * plan.settings.train.global_batch),
+        mixture=mixture,
+        funnels=sources,
+        config=config_text(plan),
+        hashes=_hashes(plan),
+        tokenizer_checksum=facts.tokenizer_checksum,
+        versions=_versions(plan),
     )
     with atomic_path(plan.report.path / "report.html") as draft:
         draft.write_text(page, encoding="utf-8")
     plan.report.finish()
+
+
+def _cautions(
+    training: Training, mixture: pd.DataFrame, sources: list[Funnel], heldout: pd.DataFrame
+) -> Iterator[str]:
+    """What a reader should know before trusting the scores."""
+    repeated = mixture[mixture.epochs > MOST_USEFUL_EPOCHS]
+    scored = set(heldout.task.str.removeprefix("heldout/"))
+    findings = {
+        f"Read more than {MOST_USEFUL_EPOCHS} times, so partly memorised": [
+            f"{row.source} ({row.epochs:,.1f} times)" for row in repeated.itertuples()
+        ],
+        "One stage dropped most documents": [
+            f"{funnel.source.name} ({stage['stage']}, {percent(dropped / stage['documents_in'])})"
+            for funnel in sources
+            for stage in funnel.stages
+            if 2 * (dropped := sum(stage["dropped"].values())) > stage["documents_in"]
+        ],
+        "No held-out text, so no score": [name for name in mixture.source if name not in scored],
+        "No better than unigrams": list(heldout.task[heldout.loss >= heldout.loss_baseline]),
+    }
+    for finding, names in findings.items():
+        if names:
+            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+            yield f"{finding}: {', '.join(names[:_MOST_NAMED])}{more}."
+    if training.skipped:
+        yield f"Steps skipped for a gradient that was not finite: {training.skipped:,}."
+
+
+def _tuning(plan: Plan) -> dict[str, Any] | None:
+    if plan.instruct is None:
+        return None
+    responses = {row["source"]: row for row in plan.instruct.train.facts()["responses"]}
+    return {
+        "training": Training.read(plan.instruct.folder),
+        "sources": plan.instruct.examples.facts()["sources"],
+        "responses": responses,
+    }
+
+
+def _hashes(plan: Plan) -> dict[str, str]:
+    stages = {
+        "Held-out split": plan.corpus.heldout.artifact,
+        "Tokenizer": plan.tokens.tokenizer,
+        "Mixture": plan.tokens.mixture,
+        "Starting weights": plan.train.start and plan.train.start.artifact,
+        "Training": plan.train.artifact,
+        "Model": plan.export,
+        "Tuned model": plan.instruct and plan.instruct.model,
+        "Held-out scores": plan.evaluation,
+        "All scores": plan.scores and plan.scores.table,
+    }
+    return {label: artifact.path.name for label, artifact in stages.items() if artifact}
+
+
+def _versions(plan: Plan) -> dict[str, str]:
+    versions = {"Python": platform.python_version()}
+    for package in (*_PACKAGES, *(["lm-eval"] if plan.scores else [])):
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions

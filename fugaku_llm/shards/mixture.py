@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # Beyond about four epochs, repeated text is worth much less than new text.
-_MOST_USEFUL_EPOCHS = 4
+MOST_USEFUL_EPOCHS = 4
 
 
 class ShardedSource(Record):
@@ -123,10 +123,10 @@ class Mixture:
 
     def warn_about_repeats(self, samples: int) -> None:
         for name, epochs in zip(self.source_names, self._epochs(samples), strict=True):
-            if epochs > _MOST_USEFUL_EPOCHS:
+            if epochs > MOST_USEFUL_EPOCHS:
                 log.warning(
                     f"Source '{name}' repeats {epochs:,.1f} times in this run. Past "
-                    f"{_MOST_USEFUL_EPOCHS} epochs a model mostly memorises: add text, lower the "
+                    f"{MOST_USEFUL_EPOCHS} epochs a model mostly memorises: add text, lower the "
                     "source's weight or lower train.steps."
                 )
 

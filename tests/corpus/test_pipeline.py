@@ -7,7 +7,6 @@ import pytest
 
 from fugaku_llm.corpus.clean_text import part_digest, part_file, read_texts
 from fugaku_llm.corpus.dedup import shuffle
-from fugaku_llm.corpus.funnel import funnel
 from fugaku_llm.errors import UserError
 from tests.corpus.harness import build, japanese, plan, rows, source, tallies, texts, warnings
 
@@ -211,8 +210,9 @@ def test_drops_are_counted_by_reason_with_examples():
     assert quality["examples"]["too short"][0]["text"] == "短い文です。"
     [copy] = tallies(built, "b")[-1]["examples"]["duplicate"]
     assert copy["copy_of"] == {"source": "a", "id": rows(built, "a")[0]["id"], "text": kept[:400]}
-    table = funnel(built).set_index(["source", "stage"])
-    assert table.loc["b", "dedup"].tolist() == [2, 1, len(japanese(1).encode()), "duplicate: 1"]
+    counts = ("documents_in", "documents_out", "bytes_out", "dropped")
+    expected = [2, 1, len(japanese(1).encode()), {"duplicate": 1}]
+    assert [tallies(built, "b")[-1][key] for key in counts] == expected
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,77 @@
+"""All that a comparison needs of one run, gathered from its project."""
+
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.errors import UserError
+from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.report.compare.texts import Text, texts_of
+from fugaku_llm.report.scores import benchmark_scores
+from fugaku_llm.report.settings import flat_settings
+from fugaku_llm.report.stored import locate, plan_named, plan_that_trained
+from fugaku_llm.report.training import metrics_table
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    project: Path
+    model: Path
+    settings: dict[str, Any]
+    architecture: Architecture
+    metrics: pd.DataFrame
+    benchmarks: pd.DataFrame
+    heldout: list[Text]
+    trained_on: list[Text]
+    """With the text of the runs that it continues."""
+    unknown_start: str | None
+    """Weights that it started from, whose training text is not at hand."""
+
+
+def open_run(given: str, *, with_text: bool) -> Run:
+    project, name = locate(given)
+    with chdir(project):
+        plan = plan_named(name)
+        if not plan.export.finished:
+            raise UserError(
+                f"'{given}' has no exported model yet. Run its config up to the target `export`."
+            )
+        try:
+            heldout = texts_of(plan, "valid") if with_text else []
+            trained_on, unknown_start = _history(plan) if with_text else ([], None)
+            facts = plan.train.folder.facts()
+        except FileNotFoundError as error:
+            raise UserError(
+                f"'{given}' has lost {error.filename}. Run its config again to remake it."
+            ) from None
+        scores = benchmark_scores(plan)
+        return Run(
+            name=name,
+            project=project,
+            model=plan.export.path.resolve(),
+            settings=flat_settings(plan),
+            architecture=facts.architecture,
+            metrics=metrics_table(plan.train.folder.metrics),
+            benchmarks=scores[scores.model.isin(["base", "instruct"])],
+            heldout=heldout,
+            trained_on=trained_on,
+            unknown_start=unknown_start,
+        )
+
+
+def _history(plan: Plan) -> tuple[list[Text], str | None]:
+    own, start = texts_of(plan, "train"), plan.train.start
+    if start is None:
+        return own, None
+    if start.kind == "run" and (parent := plan_that_trained(Path(start.location))):
+        try:
+            earlier, unknown = _history(parent)
+        except FileNotFoundError:
+            return own, start.location
+        return [*own, *earlier], unknown
+    return own, start.location

@@ -1,0 +1,58 @@
+"""Numbers as a reader wants them. A missing one is a dash."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+
+def _or_dash(write: Callable[..., str]) -> Callable[..., str]:
+    @functools.wraps(write)
+    def checked(value: float | None, *options: Any) -> str:
+        return "–" if pd.isna(value) else write(value, *options)
+
+    return checked
+
+
+@_or_dash
+def fixed(value: float, digits: int = 0) -> str:
+    return f"{value:,.{digits}f}".replace("-", "−")
+
+
+@_or_dash
+def signed(value: float, digits: int = 3) -> str:
+    return f"{value:+,.{digits}f}".replace("-", "−")
+
+
+@_or_dash
+def percent(share: float, digits: int = 0) -> str:
+    """Rounding never turns a little into nothing, or most into all."""
+    least = 10.0 ** -(digits + 2)
+    if 0 < share < least / 2:
+        return f"<{least:.{digits}%}"
+    return f">{1 - least:.{digits}%}" if 0 < 1 - share <= least / 2 else f"{share:.{digits}%}"
+
+
+def _scaled(value: float, digits: int, units: tuple[str, ...]) -> str:
+    value = float(f"{value:.{digits}g}")
+    power = sum(abs(value) >= 1000**n for n in range(1, len(units)))
+    return f"{value / 1000**power:g}{units[power]}"
+
+
+@_or_dash
+def compact(value: float, digits: int = 4) -> str:
+    return _scaled(value, digits, ("", "k", "M", "B", "T")).replace("e-0", "e-")
+
+
+@_or_dash
+def size(count: float) -> str:
+    return _scaled(count, 3, (" B", " kB", " MB", " GB", " TB"))
+
+
+@_or_dash
+def duration(seconds: float) -> str:
+    for unit, length, least in (("days", 86400, 2), ("h", 3600, 2), ("min", 60, 2)):
+        if seconds >= least * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
