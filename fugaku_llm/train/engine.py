@@ -1,6 +1,6 @@
 """DeepSpeed's pipeline engine and its plain engine, behind one interface."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import accumulate, repeat
@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.config.parallel import ParallelSettings, micro_batch_size
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.kernels.tuned import TunedKernels
 from fugaku_llm.model.layers import (
@@ -30,12 +30,17 @@ from fugaku_llm.train.workarounds import deepspeed, quietly
 _pipe = deepspeed.runtime.pipe
 _LARGEST_BUCKET = 2**24
 
+Factors = Iterable[float | None]
+"""What each micro-batch's mean loss is multiplied by. None leaves it as it is."""
 
-def micro_batch_size(train: TrainSettings, parallel: ParallelSettings) -> int:
-    per_copy = train.global_batch // parallel.data
-    # A pipeline with fewer micro-batches than stages never fills.
-    most = max(1, min(4, per_copy // parallel.pipeline))
-    return train.micro_batch or max(n for n in range(1, most + 1) if per_copy % n == 0)
+
+def micro_batch_count(train: TrainSettings, parallel: ParallelSettings) -> int:
+    """How many micro-batches each copy of the model works through in a step."""
+    return train.global_batch // (parallel.data * micro_batch_size(train, parallel))
+
+
+def _weighted(loss: torch.Tensor, factor: float | None) -> torch.Tensor:
+    return loss if factor is None else loss * factor
 
 
 def _config(blueprint: Blueprint, train: TrainSettings, parallel: ParallelSettings) -> dict:
@@ -92,7 +97,7 @@ class _StagedGPT(deepspeed.PipelineModule):
         blocks[0] += len(first)
         blocks[-1] += len(last)
         self.parts = [0, *accumulate(blocks)]
-        super().__init__([*first, *middle, *last], topology=topology)
+        super().__init__([*first, *middle, *last], topology=topology, loss_fn=_weighted)
 
     def _partition_layers(self, method: str) -> None:
         self._set_bounds(self.parts[self.stage_id], self.parts[self.stage_id + 1])
@@ -149,8 +154,6 @@ class Engine:
             LeanZero(self.optimizer, blueprint.kernels.library)
         # The loop stops such a run itself, with a message instead of a bare Exception.
         self.optimizer.loss_scaler.raise_error_at_min_scale = False
-        self.micro_batch = micro_batch_size(train, parallel)
-        self.micro_batches = train.global_batch // (parallel.data * self.micro_batch)
 
     def _partitioning(self, config: dict) -> Any:
         """Divides each layer as soon as it is built, so the whole model never exists."""
@@ -159,32 +162,33 @@ class Engine:
             data_parallel_group=copies, config_dict_or_path=config, mpu=self.grid
         )
 
-    def _feed(self, batches: Iterator[MicroBatch]) -> Iterator[tuple]:
+    def _feed(self, batches: Iterator[MicroBatch], factors: Factors) -> Iterator[tuple]:
         """The targets travel down the pipeline, so only its first stage reads data."""
-        return zip(batches if self.grid.is_first_stage else repeat(None), repeat(None))
+        return zip(batches if self.grid.is_first_stage else repeat(None), factors, strict=False)
 
     def _mean(self, losses: list[torch.Tensor]) -> float:
         total = torch.stack(losses).mean()
         deepspeed.comm.all_reduce(total, group=self.grid.get_data_parallel_group())
         return float(total) / self.grid.data_parallel_size
 
-    def train(self, batches: Iterator[MicroBatch]) -> float:
+    def train(self, batches: Iterator[MicroBatch], factors: Factors) -> float:
         """One optimizer step over this copy's micro-batches. Returns the global mean loss."""
         if self._staged:
-            return float(self.deepspeed.train_batch(self._feed(batches)))
+            return float(self.deepspeed.train_batch(self._feed(batches, factors)))
         self.deepspeed.train()
         losses = []
-        for batch in batches:
-            loss = self.deepspeed(batch)
+        for batch, factor in zip(batches, factors, strict=True):
+            loss = _weighted(self.deepspeed(batch), factor)
             losses.append(loss.detach())
             self.deepspeed.backward(loss)
             self.deepspeed.step()
         return self._mean(losses)
 
-    def evaluate(self, batches: Iterator[MicroBatch]) -> float:
+    def evaluate(self, batches: Iterator[MicroBatch], factors: Factors) -> float:
         """The mean loss of one global batch, without dropout."""
         if self._staged:
-            return float(self.deepspeed.eval_batch(self._feed(batches)))
+            return float(self.deepspeed.eval_batch(self._feed(batches, factors)))
         self.deepspeed.eval()
         with torch.no_grad():
-            return self._mean([self.deepspeed(batch) for batch in batches])
+            pairs = zip(batches, factors, strict=True)
+            return self._mean([_weighted(self.deepspeed(b), factor) for b, factor in pairs])

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from fugaku_llm.kernels import measure_peak
 from fugaku_llm.model.huggingface import HuggingFaceWeights
 from fugaku_llm.model.weights import RandomWeights, WeightSource
 from fugaku_llm.progress import Progress, log, start_logging
+from fugaku_llm.shards.examples import Examples
 from fugaku_llm.store.locks import FileLock
 from fugaku_llm.train.agree import from_rank_zero
 from fugaku_llm.train.checkpoints.index import METRICS
@@ -26,12 +28,13 @@ from fugaku_llm.train.machine import peak_memory_bytes, precision_warning
 from fugaku_llm.train.metrics import MetricsWriter, read_metrics
 from fugaku_llm.train.plan import TrainPlan
 from fugaku_llm.train.timekeeper import Timekeeper
-from fugaku_llm.train.trainer import DTYPES, Step, Trainer
+from fugaku_llm.train.trainer import DTYPES, Samples, Step, Trainer
+from fugaku_llm.train.tuning import TuningPlan
 
 
 class Loop:
     def __init__(
-        self, rank: Rank, settings: Settings, plan: TrainPlan, deadline: float | None
+        self, rank: Rank, settings: Settings, plan: TrainPlan | TuningPlan, deadline: float | None
     ) -> None:
         self._rank, self._settings, self._plan = rank, settings, plan
         self._train, self._leads = settings.train, rank.number == 0
@@ -41,9 +44,14 @@ class Loop:
         )
         if self._leads:
             self._claim_folder()
-        self._architecture, self._mixture = plan.open(settings)
+        self._architecture, self._data = plan.open(settings)
+        self._tuning = isinstance(plan, TuningPlan)
         self._trainer = Trainer(
-            self._architecture, settings.train, settings.parallel, settings.model.dropout
+            self._architecture,
+            settings.train,
+            settings.parallel,
+            settings.model.dropout,
+            uneven=self._tuning,
         )
         self._keeper = Keeper(
             self._trainer,
@@ -89,6 +97,8 @@ class Loop:
                 log.warning("%s", warning)
 
     def _first_weights(self) -> WeightSource:
+        if isinstance(self._plan, TuningPlan):
+            return HuggingFaceWeights(self._plan.base.path, self._architecture)
         model, start = self._settings.model, self._plan.start
         if start is None:
             return RandomWeights(self._architecture, self._train.seed, model.init_std)
@@ -107,14 +117,25 @@ class Loop:
         """Train until the last step or a reason to stop. Returns the steps done and saved."""
         trainer, steps = self._trainer, self._trainer.schedule.steps
         first_sample = from_rank_zero(lambda: self._plan.folder.facts().first_sample)
-        with Progress("train", steps, "step", done=trainer.steps_done) as progress:
+        eval_every = self._train.eval_every or (steps if self._tuning else 0)
+        # Kept in the first row of the metrics, which every checkpoint carries.
+        before = (
+            self._heldout_losses("heldout_before")
+            if self._tuning and not trainer.steps_done
+            else {}
+        )
+        with Progress(
+            "tune" if self._tuning else "train", steps, "step", done=trainer.steps_done
+        ) as progress:
             stop = False
             self._clock.start()
             while trainer.steps_done < steps and not stop:
-                step = trainer.step(lambda number: self._mixture.sample(first_sample + number))
+                step = trainer.step(lambda number: self._data.sample(first_sample + number))
                 row, stop, overdue = self._share(step)
-                if self._due(self._train.eval_every):
-                    row |= self._heldout_losses()
+                if trainer.steps_done == 1:
+                    row |= before
+                if self._due(eval_every):
+                    row |= self._heldout_losses("heldout")
                 if self._metrics:
                     self._metrics.write(row)
                 progress.advance(note=f"loss {step.loss:.3f}")
@@ -169,29 +190,44 @@ class Loop:
         dist.all_reduce(tensor, operation)
         return tensor.tolist()
 
-    def _heldout_losses(self) -> dict[str, float]:
-        batches, losses = self._train.eval_batches, {}
-        for name in self._mixture.source_names:
-            stream = self._mixture.heldout(name)
+    def _heldout_sets(self) -> Iterator[tuple[str, Samples, int]]:
+        """Each source's name, its held-out samples, and how many global batches to score."""
+        data, size, batches = self._data, self._train.global_batch, self._train.eval_batches
+        if isinstance(data, Examples):
+            for name, spans in data.heldout.items():
+                yield name, partial(data.heldout_sample, name), -(-len(spans) // size)
+            return
+        for name in data.source_names:
+            stream = data.heldout(name)
             if stream is not None and len(stream) > 1:
-                count = batches * self._train.global_batch
-                samples = partial(spread_window, stream, self._architecture.context, count)
-                losses[name] = self._trainer.evaluate(samples, batches)
+                context = self._architecture.context
+                yield name, partial(spread_window, stream, context, batches * size), batches
+
+    def _heldout_losses(self, label: str) -> dict[str, float]:
+        losses = {
+            name: self._trainer.evaluate(samples, batches)
+            for name, samples, batches in self._heldout_sets()
+        }
         if losses:
             listed = ", ".join(f"{name} {loss:.3f}" for name, loss in losses.items())
             log.info("Held-out loss at step %d: %s", self._trainer.steps_done, listed)
-        return {f"heldout/{name}": loss for name, loss in losses.items()}
+        return {f"{label}/{name}": loss for name, loss in losses.items()}
 
     def _note_skip(self, step: Step) -> None:
         trainer = self._trainer
         scale = f" at loss scale {step.loss_scale:g}" if self._train.precision == "fp16" else ""
         log.warning("Step %d is skipped: its gradient is not finite%s.", trainer.steps_done, scale)
         if trainer.skipped_in_a_row >= self._train.max_skipped_steps:
+            mend = (
+                "Lower instruct.train.lr, or tune in fp32."
+                if self._tuning
+                else "Lower train.lr or use fp32: that is a new run, which can start from a "
+                "checkpoint of this one through model.init_from."
+            )
             raise UserError(
                 f"{trainer.skipped_in_a_row} steps in a row had a non-finite gradient "
                 f"(train.max_skipped_steps), up to step {trainer.steps_done}. "
-                "The same settings would fail the same way. Lower train.lr or use fp32: that is a "
-                "new run, which can start from a checkpoint of this one through model.init_from."
+                f"The same settings would fail the same way. {mend}"
             )
 
     def _save(self) -> None:

@@ -1,14 +1,15 @@
-"""The training job, as seen from outside the ranks."""
+"""A job of pretraining or tuning, as seen from outside the ranks."""
 
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError, plain_message
 from fugaku_llm.store import atomic_path, digest_of
 from fugaku_llm.store.locks import is_held
-from fugaku_llm.tokenizer import load_tokenizer
+from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
 from fugaku_llm.train.checkpoints.index import METRICS, DamagedCheckpoint, verified_index
 from fugaku_llm.train.folder import RunFacts, RunFolder
 from fugaku_llm.train.launch.exchange import Rank
@@ -16,6 +17,7 @@ from fugaku_llm.train.launch.supervisor import launch
 from fugaku_llm.train.plan import TrainPlan
 from fugaku_llm.train.schedule import Schedule
 from fugaku_llm.train.timekeeper import deadline_of
+from fugaku_llm.train.tuning import TuningPlan, describe_tuning, write_response_losses
 
 _TELLING_SAMPLES = 64
 
@@ -27,7 +29,7 @@ class StoppedEarly(UserError):
 @dataclass(frozen=True)
 class TrainingTask:
     settings: Settings
-    plan: TrainPlan
+    plan: TrainPlan | TuningPlan
     deadline: float | None
 
     def __call__(self, rank: Rank) -> int:
@@ -50,11 +52,11 @@ def _check_same_inputs(folder: RunFolder, now: RunFacts) -> None:
             )
 
 
-def prepare_run(settings: Settings, plan: TrainPlan) -> RunFacts:
-    """Check the inputs once, before any rank starts, and describe the run in its folder."""
+def _describe_pretraining(settings: Settings, plan: TrainPlan) -> tuple[Tokenizer, dict[str, Any]]:
+    """The run's tokenizer, and the facts about its data."""
     architecture, mixture = plan.open(settings)
     mixture.check_files()
-    tokenizer, folder = load_tokenizer(plan.tokenizer.path), plan.folder
+    tokenizer = load_tokenizer(plan.tokenizer.path)
     if tokenizer.checksum != mixture.tokenizer_checksum:
         raise UserError(
             f"The tokenizer in {plan.tokenizer.path} is not the one that wrote the shards. "
@@ -64,15 +66,30 @@ def prepare_run(settings: Settings, plan: TrainPlan) -> RunFacts:
     order = digest_of([mixture.sample(number).tolist() for number in range(_TELLING_SAMPLES)])
     # A run that continues another on the same samples goes on where that one stopped.
     parent = plan.start.artifact.facts() if plan.start else {}
+    first = parent["next_sample"] if parent.get("sample_order") == order else 0
+    steps = Schedule.of(settings.train, architecture.context).steps
+    mixture.warn_about_repeats(first + steps * settings.train.global_batch)
+    return tokenizer, {
+        "token_counts_digest": digest_of(counts),
+        "sample_order": order,
+        "first_sample": first,
+    }
+
+
+def prepare_run(settings: Settings, plan: TrainPlan | TuningPlan) -> RunFacts:
+    """Check the inputs once, before any rank starts, and describe the run in its folder."""
+    if isinstance(plan, TuningPlan):
+        tokenizer, data = describe_tuning(settings, plan)
+    else:
+        tokenizer, data = _describe_pretraining(settings, plan)
+    architecture, folder = plan.open(settings)[0], plan.folder
     facts = RunFacts(
         digest=plan.artifact.digest,
         architecture=architecture,
         steps=Schedule.of(settings.train, architecture.context).steps,
         tokenizer_checksum=tokenizer.checksum,
-        token_counts_digest=digest_of(counts),
-        sample_order=order,
-        first_sample=parent["next_sample"] if parent.get("sample_order") == order else 0,
         settings=settings.model_dump(mode="json", include={"model", "train", "parallel"}),
+        **data,
     )
     _check_same_inputs(folder, facts)
     with atomic_path(folder.tokenizer) as draft:
@@ -80,7 +97,6 @@ def prepare_run(settings: Settings, plan: TrainPlan) -> RunFacts:
         tokenizer.save(draft)
     folder.write_facts(facts)
     folder.write_outcome(None)
-    mixture.warn_about_repeats(facts.first_sample + facts.steps * settings.train.global_batch)
     return facts
 
 
@@ -108,7 +124,7 @@ def _explain_failure(folder: RunFolder, message: str) -> UserError:
     return UserError(message)
 
 
-def pretrain(settings: Settings, plan: TrainPlan) -> None:
+def pretrain(settings: Settings, plan: TrainPlan | TuningPlan) -> None:
     """Start or continue the run."""
     task = TrainingTask(settings, plan, deadline_of(settings.train.time_limit_minutes))
     try:
@@ -127,4 +143,5 @@ def pretrain(settings: Settings, plan: TrainPlan) -> None:
         )
         plan.folder.write_outcome("paused", message)
         raise StoppedEarly(message)
-    plan.artifact.finish(steps=facts.steps)
+    scores = {"responses": write_response_losses(plan)} if isinstance(plan, TuningPlan) else {}
+    plan.artifact.finish(steps=facts.steps, **scores)

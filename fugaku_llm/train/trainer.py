@@ -9,13 +9,13 @@ import torch
 import torch.distributed as dist
 
 from fugaku_llm.config.architecture import Architecture
-from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.config.parallel import ParallelSettings, micro_batch_size
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.kernels import select_kernels
 from fugaku_llm.model.layers import Blueprint, MicroBatch
 from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.model.weights import WeightSource
-from fugaku_llm.train.engine import Engine, micro_batch_size
+from fugaku_llm.train.engine import Engine, Factors, micro_batch_count
 from fugaku_llm.train.machine import give_freed_memory_back
 from fugaku_llm.train.schedule import Schedule
 from fugaku_llm.train.state import OptimizerState
@@ -25,7 +25,12 @@ from fugaku_llm.train.workarounds import apply_workarounds, deepspeed
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 Samples = Callable[[int], np.ndarray]
-"""From a global index to context + 1 token ids. A window may end in -100s, which are not scored."""
+"""From a global index to a window of context + 1 token ids, which may end in -100s, or to two
+rows of `context`: inputs and targets. A target of -100 is not scored."""
+
+
+def _inputs_and_targets(sample: np.ndarray) -> np.ndarray:
+    return np.stack([sample[:-1].clip(min=0), sample[1:]]) if sample.ndim == 1 else sample
 
 
 @dataclass(frozen=True)
@@ -50,13 +55,20 @@ class Trainer:
         parallel: ParallelSettings,
         dropout: float = 0.0,
         ranks: TensorGroup | None = None,
+        *,
+        uneven: bool = False,
     ) -> None:
-        """`ranks` stands in for absent tensor ranks, to time one rank's share of a model."""
+        """`ranks` stands in for absent tensor ranks, to time one rank's share of a model.
+
+        `uneven` says that samples differ in how many of their targets are scored.
+        """
         apply_workarounds()
         if parallel.zero > 1:
             give_freed_memory_back()
         deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
-        dtype, size = DTYPES[train.precision], micro_batch_size(train, parallel)
+        dtype = DTYPES[train.precision]
+        self._size = micro_batch_size(train, parallel)
+        self._count = micro_batch_count(train, parallel)
         self.kernels = select_kernels(
             train.kernels,
             dtype=dtype,
@@ -64,7 +76,7 @@ class Trainer:
             threads=train.threads,
             accumulate_in_place=parallel.zero == 1,
             # With one micro-batch a step, a packed weight would be used once.
-            keep_packed=parallel.zero < 3 and parallel.data * size < train.global_batch,
+            keep_packed=parallel.zero < 3 and self._count > 1,
         )
         blueprint = Blueprint(
             architecture, self.kernels, ranks or TensorGroup(), dtype, dropout, train.seed
@@ -74,7 +86,7 @@ class Trainer:
         self.schedule = Schedule.of(train, architecture.context)
         self.device: torch.device = self.engine.deepspeed.device
         self.steps_done = self.skipped = self.skipped_in_a_row = 0
-        self._global_batch = train.global_batch
+        self._global_batch, self._uneven = train.global_batch, uneven
         self._stopwatch = Stopwatch()
 
     def load(self, source: WeightSource, kind: str = "weight") -> None:
@@ -87,13 +99,26 @@ class Trainer:
 
     def _micro_batches(self, samples: Samples, batch: int) -> Iterator[MicroBatch]:
         """This copy's part of global batch number `batch`."""
-        size, count = self.engine.micro_batch, self.engine.micro_batches
+        size, count = self._size, self._count
         start = batch * self._global_batch + self.engine.grid.data_parallel_id * size * count
         for first in range(start, start + size * count, size):
-            rows = np.stack([samples(index) for index in range(first, first + size)])
-            tokens = torch.from_numpy(rows).to(self.device)
-            inputs, targets = tokens[:, :-1].clamp(min=0), tokens[:, 1:].contiguous()
+            rows = [_inputs_and_targets(samples(index)) for index in range(first, first + size)]
+            inputs, targets = torch.from_numpy(np.stack(rows, axis=1)).to(self.device)
             yield inputs, targets, torch.tensor([first], device=self.device)
+
+    def _weigh(self, samples: Samples, batch: int) -> tuple[Factors, int]:
+        """Factors for this copy's micro-batches, and the weight of the whole batch in a mean.
+
+        DeepSpeed averages the micro-batches' mean losses. With these factors every scored token of
+        the global batch counts alike, however the layout cuts it up.
+        """
+        if not self._uneven:
+            return [None] * self._count, 1
+        indices = range(batch * self._global_batch, (batch + 1) * self._global_batch)
+        scored = np.array([(_inputs_and_targets(samples(i))[1] >= 0).sum() for i in indices])
+        parts = scored.reshape(-1, self._count, self._size).sum(axis=2)
+        factors = parts[self.engine.grid.data_parallel_id] / parts.mean()
+        return factors.tolist(), int(scored.sum())
 
     def step(self, samples: Samples) -> Step:
         started = time.perf_counter()
@@ -102,7 +127,8 @@ class Trainer:
         rate, scale = self.schedule.rate(self.steps_done + 1), optimizer.loss_scale
         for group in optimizer.param_groups:
             group["lr"] = rate
-        loss = self.engine.train(self._micro_batches(samples, self.steps_done))
+        factors, _ = self._weigh(samples, self.steps_done)
+        loss = self.engine.train(self._micro_batches(samples, self.steps_done), factors)
         self.kernels.weights_changed()
         self.steps_done += 1
         self.skipped += bool(optimizer.overflow)
@@ -114,5 +140,9 @@ class Trainer:
 
     def evaluate(self, samples: Samples, batches: int) -> float:
         """The mean loss of the first `batches` global batches."""
-        losses = [self.engine.evaluate(self._micro_batches(samples, i)) for i in range(batches)]
-        return sum(losses) / batches
+        total, weights = 0.0, 0
+        for batch in range(batches):
+            factors, weight = self._weigh(samples, batch)
+            total += weight * self.engine.evaluate(self._micro_batches(samples, batch), factors)
+            weights += weight
+        return total / weights

@@ -70,10 +70,11 @@ def read_file(
             count_or_stop(damage, _label(path, member, item, damage), options, skipped)
 
 
-def read_records(path: Path) -> Iterator[Row]:
-    """The rows of an evaluation file. A text file is one row, with the field `text`."""
-    format = kinds.choose_format(path.name, None, named=True) or "text"
-    for member, item in _items(path, format, Options(text_field=()), 0):
+def read_records(path: Path, options: Options | None = None) -> Iterator[Row]:
+    """The rows of a file of questions or instructions. A text file is one row, with `text`."""
+    options = options or Options(text_field=())
+    format = kinds.choose_format(path.name, options.format, named=True) or "text"
+    for member, item in _items(path, format, options, 0):
         try:
             row = item.load()
         except Unwanted:

@@ -50,6 +50,15 @@ def download(source: SourceSettings, resolved: ResolvedSource, folder: Path) -> 
     return {**facts, "revision": revision}
 
 
+def read_rows(source: SourceSettings, folder: Path) -> Iterator[dict[str, Any]]:
+    """Whole rows, of a data set small enough to fetch in one go. `folder` is to work in."""
+    is_local = Path(str(source.dataset)).expanduser().is_dir()
+    with _explained(source):
+        revision = None if is_local else _pinned_revision(source, folder / "revision.json")
+        yield from _open(source, revision, folder / "cache")
+    remove(folder / "cache")
+
+
 def _pinned_revision(source: SourceSettings, note: Path) -> str:
     """The commit that the first attempt saw, so that a resumed download never mixes two."""
     from huggingface_hub import HfApi

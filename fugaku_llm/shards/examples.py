@@ -1,0 +1,179 @@
+"""Conversations as samples for tuning: inputs, and targets that hold the responses alone."""
+
+import bisect
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fugaku_llm.config.instruct import InstructSettings
+from fugaku_llm.corpus.instructions import Instructions
+from fugaku_llm.corpus.tally import describe_reasons
+from fugaku_llm.errors import UserError
+from fugaku_llm.progress import Progress, log
+from fugaku_llm.shards.order import permute
+from fugaku_llm.store import Artifact, atomic_path, digest_of, sha256_of_file
+from fugaku_llm.tokenizer import Tokenizer
+from fugaku_llm.tokenizer.chat import Messages, encode_passages
+
+_UNSCORED = -100
+_TYPE = "<i4"
+_TOKENS, _INDEX = "tokens.bin", "index.npz"
+_FEWEST_TO_SPLIT = 5
+
+Span = tuple[int, int]
+"""Where an example starts in the file of (input, target) pairs, and its length."""
+
+
+def encode_example(tokenizer: Tokenizer, messages: Messages) -> NDArray[np.int32]:
+    """A row of (input, target) for each token. Only responses and their ends are targets."""
+    passages = encode_passages(tokenizer, messages)
+    inputs, targets = list[int](), list[int]()
+    for prompt, response in zip(passages[::2], passages[1::2], strict=True):
+        inputs += prompt + response
+        targets += [_UNSCORED] * (len(prompt) - 1) + response + [tokenizer.eos_id]
+    return np.array([inputs, targets], _TYPE).T
+
+
+def pack(spans: Sequence[Span], context: int) -> list[list[Span]]:
+    """Best fit, longest first. An end token stands between two examples."""
+    samples: list[list[Span]] = []
+    rooms: list[tuple[int, int]] = []
+    for span in sorted(spans, key=lambda span: -span[1]):
+        place = bisect.bisect_left(rooms, (span[1], 0))
+        if place == len(rooms):
+            rooms.append((context, len(samples)))
+            samples.append([])
+        room, number = rooms.pop(place)
+        samples[number].append(span)
+        bisect.insort(rooms, (room - span[1] - 1, number))
+    return samples
+
+
+def _prompt_key(messages: Messages) -> bytes:
+    """Conversations that begin alike fall on one side of the split."""
+    first = next(message["content"] for message in messages if message["role"] == "user")
+    return hashlib.blake2b(first.encode(), digest_size=8).digest()
+
+
+def _write_source(
+    source: Instructions, tokenizer: Tokenizer, context: int, file: IO[bytes]
+) -> tuple[list[tuple[bytes, Span]], dict[str, Any]]:
+    name, examples, dropped, cut = source.settings.name, [], Counter[str](), 0
+    with Progress(f"instructions {name}", None, "record") as progress:
+        for messages in source.read(dropped):
+            progress.advance()
+            whole = encode_example(tokenizer, messages)
+            scored = np.flatnonzero(whole[:context, 1] != _UNSCORED)
+            if not len(scored):
+                dropped["the prompt fills model.context"] += 1
+                continue
+            pairs = whole[: scored[-1] + 1]
+            cut += len(pairs) < len(whole)
+            examples.append((_prompt_key(messages), (file.tell() // pairs[0].nbytes, len(pairs))))
+            file.write(pairs.tobytes())
+    if not examples:
+        raise UserError(
+            f"Instruct source '{name}' gives no example: "
+            f"{describe_reasons(dropped) or 'it holds no record'}. Mend its records, or remove it."
+        )
+    records = len(examples) + dropped.total()
+    return examples, {"name": name, "records": records, "cut": cut, "dropped": dict(dropped)}
+
+
+def _heldout_keys(keys: set[bytes], settings: InstructSettings) -> list[bytes]:
+    count = min(math.ceil(len(keys) * settings.heldout_share), settings.heldout_examples)
+    return sorted(keys)[:count] if len(keys) >= _FEWEST_TO_SPLIT else []
+
+
+def _announce(tally: dict[str, Any], context: int, share: float) -> None:
+    name, dropped = tally["name"], tally["dropped"]
+    log.info("%s", f"{name}: {tally['train']:,} examples to learn, {tally['heldout']:,} held out")
+    if dropped:
+        lost = f"{sum(dropped.values()):,} of {tally['records']:,}"
+        log.warning("%s: dropped %s records (%s)", name, lost, describe_reasons(dropped))
+    if tally["cut"]:
+        log.warning("%s", f"{name}: {tally['cut']:,} examples are cut to {context:,} tokens")
+    if share and not tally["heldout"]:
+        log.warning("%s is too small to split, so it gets no held-out loss.", name)
+
+
+def write_examples(
+    target: Artifact,
+    sources: Sequence[Instructions],
+    settings: InstructSettings,
+    tokenizer: Tokenizer,
+    context: int,
+) -> None:
+    with atomic_path(target.path / _TOKENS) as draft, draft.open("wb") as file:
+        written = [_write_source(source, tokenizer, context, file) for source in sources]
+    held: set[bytes] = set()
+    for examples, _ in written:
+        held.update(_heldout_keys({key for key, _ in examples}, settings))
+    train: list[Span] = []
+    index: dict[str, Any] = {}
+    for number, (examples, tally) in enumerate(written):
+        heldout = index[f"heldout{number}"] = [span for key, span in examples if key in held]
+        train += [span for key, span in examples if key not in held]
+        tally.update(train=len(examples) - len(heldout), heldout=len(heldout))
+        _announce(tally, context, settings.heldout_share)
+    if not train:
+        raise UserError("Every instruction is held out. Lower instruct.heldout_share.")
+    samples = pack(train, context) if settings.pack else [[span] for span in train]
+    index["train"] = [span for sample in samples for span in sample]
+    index["edges"] = np.cumsum([0, *map(len, samples)]).tolist()
+    with atomic_path(target.path / _INDEX) as draft, draft.open("wb") as file:
+        np.savez(file, **index)
+    if (filled := sum(length for _, length in train) / (len(samples) * context)) < 0.5:
+        hint = "" if settings.pack else " `instruct: {pack: true}` would save most of that work."
+        log.info("%s", f"{1 - filled:.0%} of each sample is padding.{hint}")
+    target.finish(
+        tokenizer_checksum=tokenizer.checksum,
+        eos_id=tokenizer.eos_id,
+        context=context,
+        samples=len(samples),
+        content=digest_of([sha256_of_file(target.path / _TOKENS), index]),
+        sources=[tally for _, tally in written],
+    )
+
+
+class Examples:
+    """An endless sequence of samples, each a row of inputs and a row of targets."""
+
+    def __init__(self, artifact: Artifact, seed: int) -> None:
+        facts = artifact.facts()
+        self._context, self._eos_id, self._seed = facts["context"], facts["eos_id"], seed
+        self._pairs = np.memmap(artifact.path / _TOKENS, _TYPE, "r").reshape(-1, 2)
+        with np.load(artifact.path / _INDEX) as index:
+            self._train, self._edges = index["train"], index["edges"]
+            spans = {s["name"]: index[f"heldout{n}"] for n, s in enumerate(facts["sources"])}
+        self.heldout = {name: held for name, held in spans.items() if len(held)}
+        """The spans of each source that has held-out examples."""
+
+    def _join(self, spans: NDArray) -> NDArray[np.int64]:
+        sample = np.repeat(np.array([[self._eos_id], [_UNSCORED]], np.int64), self._context, axis=1)
+        place = 0
+        for start, length in spans:
+            sample[:, place : place + length] = self._pairs[start : start + length].T
+            place += length + 1
+        return sample
+
+    def sample(self, number: int) -> NDArray[np.int64]:
+        """Each epoch has every sample once, in an order that only the seed decides."""
+        count = len(self._edges) - 1
+        epoch, place = divmod(int(number), count)
+        chosen = permute(place, count, f"{self._seed}/{epoch}")
+        return self._join(self._train[self._edges[chosen] : self._edges[chosen + 1]])
+
+    def heldout_sample(self, name: str, number: int) -> NDArray[np.int64]:
+        """One example alone. Past the last come samples with no target, to fill a batch."""
+        return self._join(self.heldout[name][number : number + 1])
+
+    def heldout_tokens(self, name: str) -> int:
+        samples = map(partial(self.heldout_sample, name), range(len(self.heldout[name])))
+        return sum(int((sample[1] != _UNSCORED).sum()) for sample in samples)
