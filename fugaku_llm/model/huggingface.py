@@ -27,7 +27,7 @@ _MODULES = {
 }
 
 
-def _their_name(name: str) -> str:
+def their_name(name: str) -> str:
     if name in ("tokens", "positions"):
         return "wte.weight" if name == "tokens" else "wpe.weight"
     *block, ours = name.split(".")
@@ -40,16 +40,23 @@ def _is_transposed(name: str, matrix: Matrix) -> bool:
     return name.startswith("blocks.") and not matrix.vector
 
 
+def read_matrix(weights: WeightSource, name: str, architecture: Architecture) -> Tensor:
+    """A whole parameter as [out, in], with QKV's rows in GPT-2's order: (3, head, head size)."""
+    matrix = model_matrices(architecture)[name]
+    values = weights.read(Region(name, range(matrix.rows), range(matrix.columns)))
+    if ".qkv_" in name:
+        return values.unflatten(0, (architecture.heads, 3, -1)).transpose(0, 1).flatten(0, 2)
+    return values
+
+
 def their_tensors(
     weights: WeightSource, architecture: Architecture
 ) -> Iterator[tuple[str, Tensor]]:
     for name, matrix in model_matrices(architecture).items():
-        values = weights.read(Region(name, range(matrix.rows), range(matrix.columns)))
-        if ".qkv_" in name:
-            values = values.unflatten(0, (architecture.heads, 3, -1)).transpose(0, 1).flatten(0, 2)
+        values = read_matrix(weights, name, architecture)
         values = values.T if _is_transposed(name, matrix) else values
         values = values[:, 0] if matrix.vector else values
-        yield f"transformer.{_their_name(name)}", values.contiguous()
+        yield f"transformer.{their_name(name)}", values.contiguous()
 
 
 def their_config(architecture: Architecture, dropout: float, eos_id: int) -> dict[str, Any]:
@@ -121,7 +128,7 @@ class HuggingFaceWeights:
         return by_head[region.rows.start - first * 3 * size :][: len(region.rows)]
 
     def _stored(self, name: str, rows: range, columns: range) -> Tensor:
-        matrix, theirs = self._matrices[name], _their_name(name)
+        matrix, theirs = self._matrices[name], their_name(name)
         if theirs not in self._tensors:
             raise UserError(f"model.init_from: the weights in {self._folder} lack {theirs}.")
         stored = self._tensors[theirs]

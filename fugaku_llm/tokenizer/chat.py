@@ -54,6 +54,10 @@ def _passages(messages: Messages) -> Iterator[str]:
         yield read + _HEADINGS["assistant"]
 
 
+def prompt_text(messages: Messages) -> str:
+    return "".join(_passages(messages))
+
+
 def encode_passages(tokenizer: Tokenizer, messages: Messages) -> list[list[int]]:
     """The ids of prompts and responses in turn: together, those of the whole text.
 

@@ -1,3 +1,5 @@
+from fugaku_llm.pipeline.damage import awaited
+
 if PLAN.instruct:
     TUNING = PLAN.instruct.settings(PLAN.settings)
 
@@ -29,8 +31,11 @@ if PLAN.instruct:
 
     rule tune_model:
         input:
-            ancient(PLAN.export.manifest),
-            ancient(PLAN.instruct.examples.manifest),
+            ancient(
+                awaited(
+                    PLAN.instruct.train, [PLAN.export.manifest, PLAN.instruct.examples.manifest]
+                )
+            ),
         output:
             PLAN.instruct.train.manifest,
         log:
@@ -41,8 +46,12 @@ if PLAN.instruct:
 
     rule export_tuned:
         input:
-            ancient(PLAN.instruct.train.manifest),
-            ancient(PLAN.instruct.examples.manifest),
+            ancient(
+                awaited(
+                    PLAN.instruct.model,
+                    [PLAN.instruct.train.manifest, PLAN.instruct.examples.manifest],
+                )
+            ),
         output:
             PLAN.instruct.model.manifest,
         log:
