@@ -145,15 +145,15 @@ def _cleaning(source: SourceSettings, plan: Plan) -> str:
 def _tuning(plan: Plan, instruct: InstructPlan) -> list[str]:
     facts, train = instruct.examples.facts(), instruct.settings(plan.settings).train
     data = (
-        _about(source.files) | {"Examples": tally["train"], "Of all, cut short": tally["cut"]}
+        _about(source.files) | {"Examples": tally["train"], "Held out": tally["heldout"]}
         for source, tally in zip(instruct.section.sources, facts["sources"], strict=True)
     )
     epochs = train.steps * train.global_batch / facts["samples"]
     parts = [
         "## Instruction tuning",
-        f"{epochs:.3g} epochs, with the loss on responses alone.",
+        "The loss was taken on responses alone.",
         _table(data),
-        _settings_table(_training(train, facts["context"])),
+        _settings_table({"Epochs": epochs} | _training(train, facts["context"])),
     ]
     if losses := instruct.train.facts()["responses"]:
         parts += ["The loss on held-out responses, in nats a token:", _table(losses)]
@@ -165,14 +165,17 @@ def _scores(name: str, scores: Artifact | None) -> list[str]:
         return ["## Scores", "Not evaluated yet. The target `evaluate` adds the scores here."]
     wide = scores.path / "all_scores.csv"
     file = wide if wide.exists() else scores.path / "scores.csv"
-    table = pd.read_csv(file, keep_default_na=False, na_values="", dtype={"task": str})
+    table = pd.read_csv(
+        file, keep_default_na=False, na_values="", dtype={"model": str, "task": str}
+    )
     models = table.pop("model") if "model" in table else pd.Series("base", table.index)
     table = table[models == name].dropna(axis="columns", how="all")
     if table.empty:
         return ["## Scores", "The run scored this model on no task."]
     counts = {column: "Int64" for column in ("examples", "truncated") if column in table}
     note = "`baseline` is chance, or for held-out text a unigram model of the training tokens."
-    return ["## Scores", _table(table.astype(counts).to_dict("records")), note]
+    remarks = map(_text, scores.facts().get("notes", []))
+    return ["## Scores", _table(table.astype(counts).to_dict("records")), note, *remarks]
 
 
 def _metadata(plan: Plan, sources: list[SourceSettings]) -> str:

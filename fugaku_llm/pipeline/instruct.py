@@ -7,9 +7,9 @@ from pydantic import ValidationError
 
 from fugaku_llm.config.explain import explain
 from fugaku_llm.config.instruct import InstructSettings
-from fugaku_llm.config.parallel import ParallelSettings, layout_problem
+from fugaku_llm.config.parallel import layout_problem
 from fugaku_llm.config.run import Settings
-from fugaku_llm.config.train import PLACEMENT_KEYS, TrainSettings
+from fugaku_llm.config.train import PLACEMENT_KEYS
 from fugaku_llm.corpus.instructions import Instructions, resolve_instructions
 from fugaku_llm.errors import UserError
 from fugaku_llm.pipeline.branch import Branch, shown_files
@@ -87,14 +87,13 @@ def _check_layout(tuning: Settings, layers: int, heads: int) -> None:
         raise UserError(f"instruct.{problem.key}: {problem}")
 
 
-def _own_settings(
-    section: InstructSettings, settings: Settings
-) -> tuple[TrainSettings, ParallelSettings]:
+def _check_settings(section: InstructSettings, settings: Settings) -> None:
+    """What shows only once tuning's keys are laid over pretraining's."""
     train = section.training(settings.train)
     if train.min_lr is not None and train.min_lr > train.lr:
         raise UserError(f"instruct.train.min_lr: {train.min_lr} is above the rate ({train.lr}).")
     try:
-        return train, section.layout(settings.parallel)
+        check_launch(section.layout(settings.parallel))
     except ValidationError as error:
         lines = explain(error, section.parallel, {}).splitlines()
         raise UserError("\n".join(f"instruct.parallel.{line}" for line in lines)) from None
@@ -103,8 +102,7 @@ def _own_settings(
 def plan_instruct(settings: Settings, train: TrainPlan, export: Artifact) -> InstructPlan | None:
     if (section := settings.instruct) is None:
         return None
-    training, parallel = _own_settings(section, settings)
-    check_launch(parallel)
+    _check_settings(section, settings)
     sources = [resolve_instructions(source) for source in section.sources]
     examples = Artifact.of(
         "examples",
@@ -121,7 +119,7 @@ def plan_instruct(settings: Settings, train: TrainPlan, export: Artifact) -> Ins
         base=export.digest,
         examples=examples.digest,
         epochs=None if "steps" in section.train else section.epochs,
-        train=training.identity(without=PLACEMENT_KEYS),
+        train=section.training(settings.train).identity(without=PLACEMENT_KEYS),
     )
     plan = InstructPlan(
         section=section,

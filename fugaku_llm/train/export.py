@@ -27,12 +27,23 @@ def _write_config(folder: Path, name: str, content: dict) -> None:
     (folder / name).write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 
 
-def _export(plan: TrainPlan | TuningPlan, target: Artifact, samples: Iterable[np.ndarray]) -> None:
+def _export(
+    plan: TrainPlan | TuningPlan,
+    target: Artifact,
+    samples: Iterable[np.ndarray],
+    step: int | None = None,
+) -> None:
     """The exported tokenizer is checked on the text of `samples`."""
     facts = plan.folder.facts()
+    step = step or facts.steps
     try:
-        weights = open_verified(plan.folder.checkpoint(facts.steps))
+        weights = open_verified(plan.folder.checkpoint(step))
     except DamagedCheckpoint as error:
+        if step != facts.steps:
+            raise UserError(
+                f"The checkpoint of step {step} cannot be used: {error}. "
+                "Remove it from evaluate.checkpoints."
+            ) from None
         plan.artifact.manifest.unlink(missing_ok=True)
         raise UserError(
             f"The last checkpoint is damaged: {error}. Run the same command again, "
@@ -51,12 +62,13 @@ def _export(plan: TrainPlan | TuningPlan, target: Artifact, samples: Iterable[np
             (draft / TEMPLATE_FILE).write_text(CHAT_TEMPLATE, encoding="utf-8")
         texts = [tokenizer.decode(sample.tolist()) for sample in samples]
         agreement = write_huggingface(tokenizer, draft, texts)
-    target.finish(step=facts.steps, tokenizer_agreement=agreement)
+    target.finish(step=step, tokenizer_agreement=agreement)
 
 
-def export_model(plan: TrainPlan, target: Artifact) -> None:
+def export_model(plan: TrainPlan, target: Artifact, step: int | None = None) -> None:
+    """The model after `step`, by default the last."""
     mixture = Mixture(plan.mixture, plan.folder.facts().architecture.context, seed=0)
-    _export(plan, target, map(mixture.sample, range(_CHECKED_SAMPLES)))
+    _export(plan, target, map(mixture.sample, range(_CHECKED_SAMPLES)), step)
 
 
 def export_tuned(plan: TuningPlan, target: Artifact) -> None:

@@ -46,6 +46,7 @@ class Loop:
             self._claim_folder()
         self._architecture, self._data = plan.open(settings)
         self._tuning = isinstance(plan, TuningPlan)
+        self._to_score = () if self._tuning else tuple(settings.evaluate.checkpoints)
         self._trainer = Trainer(
             self._architecture,
             settings.train,
@@ -145,7 +146,7 @@ class Loop:
                 periodic = (
                     overdue or self._due(self._train.save_every)
                 ) and step.grad_norm is not None
-                if periodic or stop or trainer.steps_done == steps:
+                if periodic or stop or trainer.steps_done in (*self._to_score, steps):
                     self._save()
         return trainer.steps_done
 
