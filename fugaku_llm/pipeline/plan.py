@@ -62,6 +62,8 @@ class Plan(Record):
             scores=table.digest,
             models={name: model.digest for name, model in models.items()},
             name=settings.name,
+            licences=[source.licence for source in settings.sources],
+            corpus=[source.artifact.digest for source in corpus.sources],
         )
         return cls(
             settings=settings,
