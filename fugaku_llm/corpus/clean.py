@@ -12,7 +12,7 @@ import numpy as np
 from fugaku_llm.corpus.dedup.keys import keys_for
 from fugaku_llm.corpus.dedup.shuffle import write_runs
 from fugaku_llm.corpus.document import Document
-from fugaku_llm.corpus.part import Part, remove_drafts, save_array
+from fugaku_llm.corpus.part import Part, save_array
 from fugaku_llm.corpus.records import CorpusPlan
 from fugaku_llm.corpus.sources import read
 from fugaku_llm.corpus.stages.users import users_stage
@@ -20,6 +20,8 @@ from fugaku_llm.corpus.table import TableWriter, read_documents, read_rows, writ
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import Progress
 from fugaku_llm.store import sha256_of_file, write_json
+from fugaku_llm.store.atomic import remove_drafts
+from fugaku_llm.store.contents import write_record
 from fugaku_llm.store.locks import FileLock
 
 _DROPPED = Document("", "")
@@ -36,7 +38,8 @@ def clean_part(plan: CorpusPlan, digest: str, number: int) -> None:
     for step in range(current.stop):
         with _exclusive(part, step):
             if not part.is_done(step):
-                write_json(part.file(step, "json"), _run_step(part, step))
+                facts = _run_step(part, step)
+                write_record(part.file(step, "json"), facts, part.files(step, facts))
     write_json(current.marker(number), {})
 
 

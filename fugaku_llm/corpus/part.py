@@ -9,7 +9,9 @@ import numpy as np
 
 from fugaku_llm.corpus.records import CleanSource, CorpusPlan
 from fugaku_llm.errors import UserError
-from fugaku_llm.store import atomic_path, read_json
+from fugaku_llm.store import atomic_path
+from fugaku_llm.store.atomic import remove_drafts as remove_drafts
+from fugaku_llm.store.contents import read_record
 
 # An address packs a source's position in a search, a part and a row into 16, 16 and 32 bits.
 # Addresses therefore sort in the order of the corpus, however it was cut into parts.
@@ -27,12 +29,6 @@ def split_address(address: int) -> tuple[int, int, int]:
 def save_array(path: Path, array: np.ndarray) -> None:
     with atomic_path(path) as draft, draft.open("wb") as file:
         np.save(file, array)
-
-
-def remove_drafts(path: Path) -> None:
-    """What killed jobs had written of this file, which can be as large as a part."""
-    for draft in path.parent.glob(f".{path.name}.*.tmp"):
-        draft.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -59,17 +55,23 @@ class Part:
     def file(self, step: int, suffix: str) -> Path:
         return self.source.steps[step].artifact.path / f"{self.number:05d}.{suffix}"
 
+    def files(self, step: int, facts: dict[str, Any]) -> list[Path]:
+        """What a step with these facts has written."""
+        written = {
+            "parquet": self.source.steps[step].writes_text,
+            "drops.npy": facts.get("reasons"),
+            "keys": self.source.steps[step].searches,
+            "index.npy": self.source.steps[step].searches,
+        }
+        return [self.file(step, suffix) for suffix, there in written.items() if there]
+
     def is_done(self, step: int) -> bool:
         return self.file(step, "json").exists()
 
     def facts(self, step: int) -> dict[str, Any]:
         if not self.is_done(step):
-            passes = " ".join(str(one.artifact.path) for one in self.source.passes)
-            raise UserError(
-                f"{self.file(step, 'json')} has been deleted. To make it again, delete {passes} "
-                "too, and rerun."
-            )
-        return read_json(self.file(step, "json"))
+            raise UserError(f"{self.file(step, 'json')} has been deleted. Run again to remake it.")
+        return read_record(self.file(step, "json"))
 
     def text_before(self, step: int) -> Path:
         """The file that holds the text as `step` receives it."""

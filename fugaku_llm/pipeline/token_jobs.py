@@ -13,10 +13,11 @@ from fugaku_llm.pipeline.tokens import SourceShards
 from fugaku_llm.progress import Progress, log
 from fugaku_llm.shards.mixture import ShardedSource, write_mixture
 from fugaku_llm.shards.reuse import reuse_or_write
-from fugaku_llm.shards.shard import Shard
+from fugaku_llm.shards.shard import SUFFIXES, Shard
 from fugaku_llm.shards.supplied import adopt_shard
-from fugaku_llm.store import read_json, write_json
-from fugaku_llm.store.atomic import remove
+from fugaku_llm.store import read_json
+from fugaku_llm.store.atomic import remove_drafts
+from fugaku_llm.store.contents import write_record
 from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
 from fugaku_llm.tokenizer.model_file import MODEL_FILE, SentencePieceTokenizer
 from fugaku_llm.tokenizer.sample import TextSource
@@ -59,9 +60,11 @@ def shard_part(plan: Plan, digest: str, part: int) -> None:
     source, tokenizer = plan.tokens.source_of(digest), _open_tokenizer(plan)
     make = _adopt_part if source.supplied else _encode_part
     listed: dict[str, list] = {split: [] for split in SPLITS}
+    files = []
     for split, shard in make(plan, source, part, tokenizer):
         listed[split].append(shard.model_dump(mode="json"))
-    write_json(source.marker(part), listed)
+        files += shard.files
+    write_record(source.marker(part), listed, files)
 
 
 def mix_sources(plan: Plan) -> None:
@@ -125,8 +128,8 @@ def _adopt_part(
 def _fresh_prefix(source: SourceShards, split: str, number: int) -> Path:
     """Where a shard goes, cleared of a killed job's drafts."""
     prefix = source.artifact.path / f"{split}-{number:05d}"
-    for draft in prefix.parent.glob(f".{prefix.name}.*.tmp"):
-        remove(draft)
+    for suffix in SUFFIXES:
+        remove_drafts(prefix.with_suffix(suffix))
     return prefix
 
 

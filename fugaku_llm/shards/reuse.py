@@ -10,6 +10,7 @@ from fugaku_llm.progress import log
 from fugaku_llm.shards.shard import SUFFIXES, Shard
 from fugaku_llm.shards.write import write_shard
 from fugaku_llm.store import STORE, atomic_path, digest_of, read_json, write_json
+from fugaku_llm.store.contents import contents_of, facts_in, vouches_for
 from fugaku_llm.tokenizer import Tokenizer
 
 # Each entry only points at a shard, so any stage folder, and this one, can be deleted freely.
@@ -23,14 +24,16 @@ def reuse_or_write(
     entry = _CATALOGUE / f"{digest_of([tokenizer.checksum, tokenizer.eos_id, texts_digest])}.json"
     shard = None
     with suppress(OSError, UserError):
-        shard = _link(Shard.model_validate(read_json(entry)), prefix)
+        record = read_json(entry)
+        earlier = Shard.model_validate(facts_in(record))
+        if vouches_for(record, earlier.files):
+            shard = _link(earlier, prefix)
     if shard := shard or write_shard(tokenizer, texts, prefix):
-        write_json(entry, shard.model_dump(mode="json"))
+        write_json(entry, shard.model_dump(mode="json") | contents_of(prefix.parent, shard.files))
     return shard
 
 
 def _link(earlier: Shard, prefix: Path) -> Shard:
-    earlier.check()
     shard = earlier.model_copy(update={"prefix": prefix})
     for suffix in SUFFIXES:
         with atomic_path(shard.file(suffix)) as draft:

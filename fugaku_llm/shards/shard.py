@@ -22,9 +22,17 @@ class Shard(Record):
     def file(self, suffix: str) -> Path:
         return self.prefix.with_suffix(suffix)
 
+    @property
+    def files(self) -> list[Path]:
+        return [self.file(suffix) for suffix in SUFFIXES]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {".bin": self.tokens * np.dtype(self.dtype).itemsize, ".idx": self.index_bytes}
+
     def check(self, suffixes: tuple[str, ...] = (".bin", ".idx")) -> None:
         """Refuse a file that is missing, or has not the size that it was written with."""
-        sizes = {".bin": self.tokens * np.dtype(self.dtype).itemsize, ".idx": self.index_bytes}
+        sizes = self.sizes
         for suffix in suffixes:
             path = self.file(suffix)
             name = f"{path.readlink()} (linked from {path})" if path.is_symlink() else path

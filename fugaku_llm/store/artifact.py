@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -56,3 +57,14 @@ class Artifact(Record):
 
     def facts(self) -> dict[str, Any]:
         return read_record(self.manifest)
+
+
+def artifacts_in(content: Any) -> list[Artifact]:
+    """Every artifact in a plan's JSON, whichever version wrote it."""
+    if isinstance(content, dict) and content.keys() == Artifact.model_fields.keys():
+        named = re.fullmatch(r"\w[\w.-]* [0-9a-f]{16}", "{stage} {digest}".format(**content))
+        return [Artifact(**content)] if named else []
+    if not isinstance(content, dict | list):
+        return []
+    values = content.values() if isinstance(content, dict) else content
+    return list(dict.fromkeys(found for value in values for found in artifacts_in(value)))

@@ -6,13 +6,14 @@ whose time has moved is read again.
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from fugaku_llm.store.atomic import DamagedFile, read_json, write_json
 from fugaku_llm.store.fingerprints import fingerprint_files, sha256_of_file
 
-KEY = "folder_contents"
+_KEY = "folder_contents"
 # Checkpoints carry their own checksums and may be thinned out. The rest is only for watching.
 _UNLISTED = ("checkpoints", "tensorboard", "train.log", "manifest.json")
 
@@ -26,51 +27,70 @@ def files_in(folder: Path) -> list[Path]:
     return found
 
 
-def describe(folder: Path, files: Iterable[Path]) -> dict[str, list]:
-    """A link leads to a user's file, which planning has already fingerprinted."""
-    contents = {}
-    for file in files:
+class Entry(NamedTuple):
+    """What is known of a file. With nothing known, it is judged by its form."""
+
+    size: int | None = None
+    modified: int | None = None
+    checksum: str | None = None
+
+    @classmethod
+    def of(cls, file: Path) -> Self:
+        """A link leads to a user's file, which planning has already fingerprinted."""
         status = file.stat()
         checksum = None if file.is_symlink() else sha256_of_file(file)
-        contents[str(file.relative_to(folder))] = [status.st_size, status.st_mtime_ns, checksum]
-    return contents
+        return cls(status.st_size, status.st_mtime_ns, checksum)
+
+
+def contents_of(folder: Path, files: Iterable[Path]) -> dict[str, Any]:
+    """The part of a record that vouches for these files."""
+    return {_KEY: {str(file.relative_to(folder)): Entry.of(file) for file in files}}
 
 
 def write_record(path: Path, facts: dict[str, Any], files: Iterable[Path]) -> None:
     """Write the record that ends a job, and vouch for these files in its folder."""
-    write_json(path, {**facts, KEY: describe(path.parent, files)})
+    write_json(path, facts | contents_of(path.parent, files))
+
+
+def facts_in(record: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if key != _KEY}
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    facts = read_json(path)
-    facts.pop(KEY, None)
-    return facts
+    return facts_in(read_json(path))
 
 
-def damaged_files(folder: Path, record: dict[str, Any], usual: Iterable[Path] = ()) -> list[Path]:
-    """The files that are no longer as the record describes them.
+def listed_files(folder: Path, record: dict[str, Any]) -> dict[Path, Entry] | None:
+    """The files that a record vouches for. None for one of the first release, which lists none."""
+    if _KEY not in record:
+        return None
+    with suppress(AttributeError, TypeError):
+        if not any(name.startswith("/") or ".." in name.split("/") for name in record[_KEY]):
+            return {folder / name: Entry(*entry) for name, entry in record[_KEY].items()}
+    raise DamagedFile(f"A record of {folder} is damaged, or lists a file outside that folder.")
 
-    Records of the first release describe none. Then the `usual` files are judged by their form.
-    """
-    if KEY not in record:
-        return [file for file in usual if not looks_whole(file)]
-    damaged, touched = [], {}
-    for name, (size, modified, checksum) in record[KEY].items():
-        if name.startswith("/") or ".." in name.split("/"):
-            raise DamagedFile(f"A record in {folder} names {name}, which is outside that folder.")
-        file = folder / name
+
+def damaged_files(expected: dict[Path, Entry]) -> list[Path]:
+    """The files that are no longer what they were."""
+    damaged, touched = [], []
+    for file, entry in expected.items():
         try:
             status = file.stat()
         except (FileNotFoundError, NotADirectoryError):
-            status = None
-        if status is None or status.st_size != size:
             damaged.append(file)
-        elif checksum and status.st_mtime_ns != modified:
-            touched[file] = checksum
-    found = fingerprint_files(list(touched)) if touched else []
-    return damaged + [
-        file for file, now in zip(touched, found, strict=True) if now != touched[file]
-    ]
+            continue
+        if not (looks_whole(file) if entry.size is None else status.st_size == entry.size):
+            damaged.append(file)
+        elif entry.checksum and status.st_mtime_ns != entry.modified:
+            touched.append(file)
+    checksums = zip(touched, fingerprint_files(touched) if touched else [], strict=True)
+    return damaged + [file for file, now in checksums if now != expected[file].checksum]
+
+
+def vouches_for(record: dict[str, Any], files: list[Path]) -> bool:
+    """Whether these files of one folder are listed, and unchanged."""
+    listed = listed_files(files[0].parent, record) or {}
+    return listed.keys() == set(files) and not damaged_files(listed)
 
 
 def looks_whole(path: Path) -> bool:

@@ -1,11 +1,17 @@
-"""Which plans are being worked on, so that `prune` leaves their folders alone."""
+"""What is being worked on, so that mending and pruning leave it alone."""
 
 from pathlib import Path
 
+from fugaku_llm.store.artifact import digest_of
 from fugaku_llm.store.atomic import STORE
 from fugaku_llm.store.locks import FileLock, is_held
 
 PRUNE_LOCK = STORE / "locks" / "prune.lock"
+
+
+def lock_file(output: Path) -> Path:
+    """The job that writes `output` holds this."""
+    return STORE / "locks" / f"{digest_of(str(output))}.lock"
 
 
 def _lock_of(plan_file: Path) -> Path:

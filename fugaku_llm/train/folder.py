@@ -50,14 +50,18 @@ class RunFolder:
         return self.path / ".lock"
 
     @property
+    def description(self) -> Path:
+        return self.path / "run.json"
+
+    @property
     def started(self) -> bool:
-        return (self.path / "run.json").exists()
+        return self.description.exists()
 
     def facts(self) -> RunFacts:
-        return RunFacts.model_validate(read_json(self.path / "run.json"))
+        return RunFacts.model_validate(read_json(self.description))
 
     def write_facts(self, facts: RunFacts) -> None:
-        write_json(self.path / "run.json", facts.model_dump(mode="json"))
+        write_json(self.description, facts.model_dump(mode="json"))
 
     def outcome(self) -> dict[str, Any] | None:
         """Why the last launch ended before the last step: its `state` and `message`."""

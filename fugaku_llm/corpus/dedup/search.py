@@ -14,7 +14,7 @@ from fugaku_llm.corpus.dedup.keys import Keys, keys_for
 from fugaku_llm.corpus.part import first_address, parts_of, save_array
 from fugaku_llm.corpus.records import CorpusPlan
 from fugaku_llm.progress import Progress
-from fugaku_llm.store import write_json
+from fugaku_llm.store.contents import looks_whole, write_record
 
 # With very many runs a batch grows, so that the reads from each do not shrink to nothing.
 _LEAST_BYTES_PER_READ = 8 * 2**10
@@ -37,7 +37,7 @@ class _Input:
 
 def find_duplicates(plan: CorpusPlan, digest: str, bucket: int) -> None:
     search = next(search for search in plan.searches if search.artifact.digest == digest)
-    if not search.verdicts(bucket).exists():
+    if not looks_whole(search.verdicts(bucket)):
         position, step = search.members[0]
         stage = plan.sources[position].steps[step]
         keys = keys_for(stage)
@@ -52,7 +52,7 @@ def find_duplicates(plan: CorpusPlan, digest: str, bucket: int) -> None:
             for part in parts_of(plan, position)
         ]
         save_array(search.verdicts(bucket), _search(inputs, keys, stage.use))
-    write_json(search.marker(bucket), {})
+    write_record(search.marker(bucket), {}, [search.verdicts(bucket)])
 
 
 def _search(inputs: list[_Input], keys: Keys, label: str) -> np.ndarray:

@@ -17,6 +17,7 @@ from fugaku_llm.corpus.readers.file import count_or_stop, document_of
 from fugaku_llm.corpus.sources.resolved import reading_options
 from fugaku_llm.progress import Progress
 from fugaku_llm.store import Artifact, atomic_path, read_json, write_json
+from fugaku_llm.store.atomic import DamagedFile
 
 CHUNK_BYTES = 8 * 2**20
 
@@ -26,14 +27,18 @@ def write(
 ) -> dict[str, Any]:
     """Save the segments' rows up to the source's caps. Finished segments are not drawn again."""
     state: dict[str, Any] = {"segments": 0, "chunks": [], "documents": 0, "bytes": 0, "skipped": {}}
-    with suppress(FileNotFoundError):
-        state = read_json(folder / "progress.json")
+    with suppress(FileNotFoundError, DamagedFile):
+        saved = read_json(folder / "progress.json")
+        if all(chunk_file(folder, index).exists() for index in range(len(saved["chunks"]))):
+            state = saved
     state["skipped"] = Counter(state["skipped"])
     with Progress(source.name, source.max_bytes, "B", done=state["bytes"]) as progress:
         while state["segments"] < len(segments) and not _is_full(source, state):
             documents = _documents(source, label, segments[state["segments"]](), state, progress)
             for first in documents:
-                size = _write_chunk(_chunk(folder, len(state["chunks"])), chain([first], documents))
+                size = _write_chunk(
+                    chunk_file(folder, len(state["chunks"])), chain([first], documents)
+                )
                 state["chunks"].append(size)
             state["segments"] += 1
             write_json(folder / "progress.json", state)
@@ -49,7 +54,7 @@ def read(download: Artifact, part: int, parts: int, skipped: Counter[str]) -> It
     for index, size in enumerate(facts["chunks"]):
         if base < stop and base + size > start:
             offset = base
-            with zstd.open(_chunk(download.path, index)) as chunk:
+            with zstd.open(chunk_file(download.path, index)) as chunk:
                 for line in chunk:
                     if start <= offset < stop:
                         yield Document(*json.loads(line))
@@ -57,7 +62,7 @@ def read(download: Artifact, part: int, parts: int, skipped: Counter[str]) -> It
         base += size
 
 
-def _chunk(folder: Path, index: int) -> Path:
+def chunk_file(folder: Path, index: int) -> Path:
     return folder / f"{index:06}.jsonl.zst"
 
 

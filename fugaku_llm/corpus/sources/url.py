@@ -15,7 +15,7 @@ from fugaku_llm.corpus.sources.search import Found
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import Progress, log
 from fugaku_llm.store import read_json, sha256_of_file, write_json
-from fugaku_llm.store.atomic import sync
+from fugaku_llm.store.atomic import DamagedFile, sync
 
 if TYPE_CHECKING:
     import requests
@@ -39,7 +39,8 @@ def download(source: SourceSettings, resolved: ResolvedSource, folder: Path) -> 
     for index, (url, name) in enumerate(zip(source.url, names, strict=True)):
         target = folder / str(index) / name
         expected = source.sha256[index] if source.sha256 else None
-        digests.append(sha256_of_file(target) if target.exists() else _fetch(url, target, expected))
+        kept = sha256_of_file(target) if target.exists() else None
+        digests.append(kept if kept and expected in (None, kept) else _fetch(url, target, expected))
         found.append(Found(name if names.count(name) == 1 else f"{index}/{name}", target, True))
         if not expected:
             log.info("%s: to pin %s, give its sha256: %s", source.name, name, digests[-1])
@@ -95,7 +96,7 @@ def _attempt(url: str, partial: Path, name: str, *, checksummed: bool) -> None:
     import urllib3
 
     note, version = partial.with_name(".version.json"), None
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, DamagedFile):
         version = read_json(note)["version"]
     # Without a version or a checksum, nothing shows that the rest belongs to the same file.
     have = partial.stat().st_size if version or checksummed else 0

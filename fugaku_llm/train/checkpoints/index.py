@@ -13,6 +13,7 @@ from fugaku_llm.config.base import Record
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import digest_of, read_json, sha256_of_file, write_json
 from fugaku_llm.store.atomic import DamagedFile
+from fugaku_llm.store.contents import looks_whole
 
 if TYPE_CHECKING:
     from fugaku_llm.model.weights import Region
@@ -90,6 +91,17 @@ class Index(Record):
             except UserError:
                 return f"{folder / name} is missing or unreadable"
         return None
+
+
+def evident_damage(folder: Path) -> str | None:
+    """What is wrong with a checkpoint, as far as shows without reading its tensors."""
+    try:
+        files = [folder / name for name in Index.read(folder).files]
+    except DamagedCheckpoint as error:
+        return str(error)
+    return next(
+        (f"{file} is missing or cut short" for file in files if not looks_whole(file)), None
+    )
 
 
 def verified_index(folder: Path) -> Index:

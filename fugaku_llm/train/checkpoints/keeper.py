@@ -52,6 +52,8 @@ class Keeper:
     run: str
     layout: str
     keep: int
+    spared: tuple[int, ...] = ()
+    """Steps whose checkpoints stay, however old."""
 
     def _own_tiles(self) -> list[StoredTile]:
         return [StoredTile.of(t.region, t.replica) for t in self.trainer.state.tiles("weight")]
@@ -89,7 +91,7 @@ class Keeper:
         ).write(draft)
         draft.rename(final)
         sync(final.parent)
-        for step in self.folder.checkpoints()[: -self.keep]:
+        for step in set(self.folder.checkpoints()[: -self.keep]).difference(self.spared):
             # Renamed first, so that a kill leaves no half-deleted checkpoint under its own name.
             self.folder.checkpoint(step).rename(final.with_name(f".draft-old-{step}"))
         self.folder.remove_drafts()
