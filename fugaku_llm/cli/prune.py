@@ -1,0 +1,53 @@
+"""`fugaku-llm prune`: lists what no run needs, and deletes it only when told to."""
+
+import argparse
+
+from tqdm import tqdm
+
+from fugaku_llm.errors import UserError, suggest
+from fugaku_llm.pipeline.pruning import bytes_freed, prune, survey
+from fugaku_llm.pipeline.records import run_names
+from fugaku_llm.store import STORE
+
+
+def _size(count: int) -> str:
+    return str(tqdm.format_sizeof(count, "B")) if count >= 1000 else f"{count}B"
+
+
+def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    parser.add_argument("--delete", action="store_true", help="delete; without it, only list")
+    parser.add_argument(
+        "--forget", action="append", default=[], metavar="NAME", help="give up this run"
+    )
+    parser.add_argument(
+        "--old-weights",
+        action="store_true",
+        help="include trained weights that no run's current config needs",
+    )
+    arguments = parser.parse_args(words)
+    if not (STORE / "plans").is_dir():
+        raise UserError("Nothing has run in this folder. Go to the one that holds store/.")
+    forget, names = sorted(set(arguments.forget)), run_names()
+    for name in set(forget) - set(names):
+        raise UserError(f"There is no run named '{name}'. {suggest(name, names)}")
+
+    if arguments.delete:
+        found, sizes = prune(forget=forget, old_weights=arguments.old_weights)
+    else:
+        found = survey(forget=forget, old_weights=arguments.old_weights)
+        sizes = bytes_freed(found.unneeded)
+    for folder, size in sizes.items():
+        print(f"{_size(size):>8}  {folder}")
+    total = f"the folders above, {_size(sum(sizes.values()))} in all"
+    if not sizes:
+        print("No folder is left to delete.")
+    elif arguments.delete:
+        print(f"Deleted {total}.")
+    else:
+        print(f"Nothing was deleted. With --delete, {total}, will be.")
+    for name in forget:
+        print(f"The run '{name}' {'is' if arguments.delete else 'would be'} forgotten.")
+    if found.old_weights:
+        print("These trained weights, and what they need, stay unless you add --old-weights:")
+        for folder, size in bytes_freed(found.old_weights).items():
+            print(f"{_size(size):>8}  {folder}")
