@@ -8,12 +8,14 @@ import numpy as np
 
 from fugaku_llm.corpus.document import Document
 from fugaku_llm.corpus.heldout import deciding_hashes, heldout_hashes
-from fugaku_llm.corpus.part import Part, remove_drafts
+from fugaku_llm.corpus.part import Part
 from fugaku_llm.corpus.records import SPLITS, CorpusPlan
 from fugaku_llm.corpus.table import FINAL_COLUMNS, read_numbers, read_rows, write_table
 from fugaku_llm.corpus.tally import tally_part
 from fugaku_llm.progress import Progress
 from fugaku_llm.store import atomic_path, read_json, write_json
+from fugaku_llm.store.atomic import DamagedFile, remove_drafts
+from fugaku_llm.store.contents import contents_of, vouches_for, write_record
 
 
 def split_part(plan: CorpusPlan, digest: str, number: int) -> None:
@@ -22,36 +24,45 @@ def split_part(plan: CorpusPlan, digest: str, number: int) -> None:
     alive, text = part.alive_before(part.end), part.text_before(part.end)
     hashes, sizes = read_numbers(text, "hash"), read_numbers(text, "size")
     held = np.isin(deciding_hashes(part), heldout_hashes(plan))
-    record = {}
+    record, files = {}, []
     for split, rows in zip(SPLITS, (alive & ~held, alive & held), strict=True):
         if rows.any():
-            _write(text, rows, part.source.text_file(split, number), part.label(split))
+            files.append(part.source.text_file(split, number))
+            note = text.with_suffix(f".{_digest(np.packbits(rows))}-{_digest(hashes)}.json")
+            remove_drafts(files[-1])
+            if not _reuse(note, files[-1]):
+                _write(text, rows, files[-1], part.label(split))
+            write_json(note, {"file": str(files[-1]), **contents_of(files[-1].parent, files[-1:])})
         record[split] = {
             "documents": int(rows.sum()),
             "bytes": int(sizes[rows].sum()),
             "digest": _digest(hashes[rows]),
         }
-    write_json(part.source.part_record(number), {**record, "stages": tally_part(part)})
+    write_record(part.source.part_record(number), {**record, "stages": tally_part(part)}, files)
 
 
 def _digest(array: np.ndarray) -> str:
     return hashlib.sha256(array.tobytes()).hexdigest()[:16]
 
 
-def _write(text: Path, rows: np.ndarray, target: Path, label: str) -> None:
+def _reuse(note: Path, target: Path) -> bool:
     """A change to any source names every final folder anew, yet most parts keep their documents.
     Those become hard links to the file written before, which costs neither time nor space."""
-    remove_drafts(target)
-    note = text.with_suffix(f".{_digest(np.packbits(rows))}.json")
-    if not target.exists() and note.exists():
-        with suppress(OSError), atomic_path(target) as draft:
-            draft.hardlink_to(read_json(note)["file"])
-    if not target.exists():
-        with (
-            write_table(target, FINAL_COLUMNS) as table,
-            Progress(label, int(rows.sum()), "doc") as progress,
-        ):
-            for _, name, content in read_rows(text, FINAL_COLUMNS, rows):
-                table.add(Document(name, content))
-                progress.advance()
-    write_json(note, {"file": str(target)})
+    with suppress(OSError, DamagedFile):
+        record = read_json(note)
+        earlier = Path(record["file"])
+        if vouches_for(record, [earlier]):
+            with atomic_path(target) as draft:
+                draft.hardlink_to(earlier)
+            return True
+    return False
+
+
+def _write(text: Path, rows: np.ndarray, target: Path, label: str) -> None:
+    with (
+        write_table(target, FINAL_COLUMNS) as table,
+        Progress(label, int(rows.sum()), "doc") as progress,
+    ):
+        for _, name, content in read_rows(text, FINAL_COLUMNS, rows):
+            table.add(Document(name, content))
+            progress.advance()
