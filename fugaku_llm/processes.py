@@ -1,4 +1,4 @@
-"""Keeping child processes from outliving their parent."""
+"""When processes end: with their parent, or with their job."""
 
 import ctypes
 import os
@@ -6,6 +6,9 @@ import signal
 import sys
 import threading
 import time
+
+JOB_END_VARIABLE = "FUGAKU_LLM_JOB_END"
+"""When the queued job that we run in will be killed, in seconds since 1970."""
 
 _PR_SET_PDEATHSIG = 1
 _LIBC = ctypes.CDLL(None)

@@ -1,11 +1,12 @@
 """Which queue a job goes to, and in what shape."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from fugaku_llm.cluster.machine import GIB, Machine, Queue
 from fugaku_llm.config.parallel import ParallelSettings
-from fugaku_llm.config.site import SiteSettings
+from fugaku_llm.config.site import WORD, SiteSettings
 from fugaku_llm.errors import UserError
 from fugaku_llm.tofu.torus import format_shape, parse_shape
 
@@ -94,6 +95,8 @@ def allocate(
     ]
     fitting = _fitting(machine, named or automatic, nodes, memory_bytes)
     if queue and not named:
+        if not re.fullmatch(WORD, queue):
+            raise UserError(f"{queue!r} cannot name a queue.")
         fitting = [
             fitting[0].model_copy(update={"name": queue, "hours": hours or fitting[0].hours})
         ]

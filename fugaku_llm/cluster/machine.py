@@ -1,7 +1,8 @@
 """A cluster as data: its nodes and queues, read from a profile's `machine.yaml`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -101,12 +102,20 @@ def profile_file(profile: str, name: str) -> Path:
     )
 
 
-def read_table(kind: type[Table], path: Path) -> Table:
-    content = read_config(path)
+def _validated(kind: type[Table], content: Mapping[str, Any], where: str) -> Table:
     try:
         return kind.model_validate(content)
     except ValidationError as error:
-        raise UserError(f"{path}: {explain(error, content, {})}") from None
+        raise UserError(f"{where}{explain(error, content, {})}") from None
+
+
+def read_table(kind: type[Table], path: Path) -> Table:
+    return _validated(kind, read_config(path), f"{path}: ")
+
+
+def read_site(config: Mapping[str, Any]) -> SiteSettings:
+    """The `site` section of any workflow's config."""
+    return _validated(SiteSettings, config.get("site") or {}, "site.")
 
 
 def load_machine(site: SiteSettings, profile: str = "fugaku") -> Machine:

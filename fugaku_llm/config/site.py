@@ -7,10 +7,12 @@ from pydantic import AfterValidator
 
 from fugaku_llm.config.base import Count, Positive, Section, Whole
 
+WORD = r"[A-Za-z0-9_/][A-Za-z0-9._/-]*"
+
 
 def _word(value: str) -> str:
     """A scheduler reads these from comment lines, which have no quoting."""
-    if not re.fullmatch(r"[A-Za-z0-9_/][A-Za-z0-9._/-]*", value):
+    if not re.fullmatch(WORD, value):
         raise ValueError(
             f"{value!r} cannot be passed to a scheduler. Use letters, digits, '.', '_', '/' "
             "and '-'."

@@ -6,19 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fugaku_llm.cluster.slurm import requeue_this_job
+from fugaku_llm.cluster.task import PAUSED, PYTHON_VARIABLE, progress_in
 from fugaku_llm.errors import plain_message
 from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.processes import end_with
 from fugaku_llm.progress import log, start_logging
-from fugaku_llm.store import STORE, digest_of, write_json
+from fugaku_llm.store import write_json
 from fugaku_llm.store.atomic import remove
 from fugaku_llm.store.locks import FileLock
+from fugaku_llm.store.usage import lock_file, use_plan
 
 DRIVER_VARIABLE = "FUGAKU_LLM_DRIVER"
-
-
-def lock_file(output: Path) -> Path:
-    return STORE / "locks" / f"{digest_of(str(output))}.lock"
+REQUEUE_VARIABLE = "FUGAKU_LLM_REQUEUE"
+"""Names a folder of checkpoints. A Slurm job that adds to it and stops goes back to the queue."""
 
 
 def failure_folder(plan_file: Path) -> Path:
@@ -26,14 +27,27 @@ def failure_folder(plan_file: Path) -> Path:
     return plan_file.with_suffix(".failures")
 
 
+def _stopped_early(error: Exception) -> bool:
+    # Only training pays for that import.
+    training = sys.modules.get("fugaku_llm.train.pretrain")
+    return training is not None and isinstance(error, training.StoppedEarly)
+
+
 @contextmanager
 def job() -> Iterator[tuple[Plan, list[str]]]:
     """Read `PLAN OUTPUT LOG ARGUMENT...` from the command line, and guard the work."""
     plan_file, output, log_file = map(Path, sys.argv[1:4])
+    failure = failure_folder(plan_file) / f"{log_file.stem}.json"
+    dispatched = PYTHON_VARIABLE in os.environ
+    checkpoints = Path(folder) if (folder := os.environ.get(REQUEUE_VARIABLE)) else None
+    saved_before = set(progress_in(checkpoints))
     try:
         start_logging(log_file)
-        if driver := os.environ.pop(DRIVER_VARIABLE, None):
+        # A queued job outlives its driver, whose successor finds it again.
+        if (driver := os.environ.pop(DRIVER_VARIABLE, None)) and not dispatched:
             end_with(int(driver))
+        failure.unlink(missing_ok=True)
+        use_plan(plan_file)
         lock = FileLock(lock_file(output))
         if lock.acquire() is False:
             log.info("Waiting for an earlier job that is still writing %s.", output.parent)
@@ -45,9 +59,14 @@ def job() -> Iterator[tuple[Plan, list[str]]]:
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
+        if dispatched and _stopped_early(error):
+            log.info("Training has saved and stopped. The next job continues it.")
+            sys.exit(PAUSED)
         message = plain_message(error)
         log.error("%s", message or "This looks like a bug in fugaku-llm.", exc_info=not message)
         message = message or f"{type(error).__name__}: {error} (the traceback is in {log_file})"
         with suppress(OSError):
-            write_json(failure_folder(plan_file) / f"{log_file.stem}.json", {"message": message})
+            write_json(failure, {"message": message})
+        if set(progress_in(checkpoints)) - saved_before:
+            requeue_this_job()
         sys.exit(1)

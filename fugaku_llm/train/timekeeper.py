@@ -1,10 +1,12 @@
 """When the clock calls for a checkpoint, or for the end of this launch."""
 
 import os
+import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from fugaku_llm.processes import JOB_END_VARIABLE
 from fugaku_llm.progress import log
 
 # Until a save has been timed, a tenth of the launch is set aside for it, up to this.
@@ -12,11 +14,21 @@ _MOST_FOR_A_FIRST_SAVE = 600.0
 _SECONDS_TO_EXIT = 2.0
 
 
+def _ask_slurm() -> str:
+    """Before 23.02 Slurm tells a job nothing of its end, and Snakemake's plugin hides it since."""
+    if number := os.environ.get("SLURM_JOB_ID"):
+        with suppress(OSError, subprocess.SubprocessError):
+            question = ["squeue", "--noheader", "--format=%e", "--jobs", number]
+            in_seconds = os.environ | {"SLURM_TIME_FORMAT": "%s"}
+            return subprocess.check_output(question, env=in_seconds, text=True, timeout=60).strip()
+    return ""
+
+
 def deadline_of(time_limit_minutes: float | None) -> float | None:
     """When this launch must be over, in seconds since 1970."""
     ends = [time.time() + 60 * time_limit_minutes] if time_limit_minutes else []
-    if (slurms := os.environ.get("SLURM_JOB_END_TIME", "")).isdigit():
-        ends.append(float(slurms))
+    stated = (os.environ.get(name, "") for name in (JOB_END_VARIABLE, "SLURM_JOB_END_TIME"))
+    ends += [float(end) for end in [*filter(None, stated)] or [_ask_slurm()] if end.isdecimal()]
     return min(ends, default=None)
 
 

@@ -1,3 +1,5 @@
+from fugaku_llm.cluster.internals import profile_of
+from fugaku_llm.pipeline.damage import awaited
 from fugaku_llm.pipeline.driver import Driver
 from fugaku_llm.pipeline.records import target_files
 
@@ -9,6 +11,7 @@ DRIVER = Driver(
     [] if len(workflow.modifier_stack) > 1 else CONFIG_FILES,
     main=workflow.is_main_process,
     dry_run=workflow.output_settings.dryrun,
+    profile=profile_of(workflow),
 )
 PLAN = DRIVER.plan
 TARGET_FILES = target_files(PLAN)
@@ -20,7 +23,7 @@ def log_of(artifact):
 
 
 onstart:
-    DRIVER.start()
+    DRIVER.start(workflow)
 
 
 onsuccess:

@@ -13,9 +13,13 @@ if PLAN.train.start:
 # Only the manifest is declared: Snakemake deletes a failed job's outputs, and checkpoints must stay.
 rule pretrain:
     input:
-        ancient(PLAN.tokens.tokenizer.manifest),
-        ancient(PLAN.tokens.shard_outputs),
-        ancient([PLAN.train.start.artifact.manifest] if PLAN.train.start else []),
+        ancient(
+            awaited(
+                PLAN.train.artifact,
+                PLAN.tokens.shard_outputs,
+                [PLAN.train.start.artifact.manifest] if PLAN.train.start else [],
+            )
+        ),
     output:
         PLAN.train.artifact.manifest,
     log:
@@ -27,8 +31,7 @@ rule pretrain:
 
 rule export_model:
     input:
-        ancient(PLAN.train.artifact.manifest),
-        ancient(PLAN.tokens.shard_outputs),
+        ancient(awaited(PLAN.export, [PLAN.train.artifact.manifest], PLAN.tokens.shard_outputs)),
     output:
         PLAN.export.manifest,
     log:

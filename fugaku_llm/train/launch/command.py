@@ -1,5 +1,6 @@
 """From `parallel.launcher` to a command line."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -10,12 +11,20 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.tofu.topology import Topology
 from fugaku_llm.tofu.torus import parse_shape
 
+LAUNCHER_VARIABLE = "FUGAKU_LLM_LAUNCHER"
+"""A cluster profile's launcher, which knows its job's rank map. It replaces `parallel.launcher`."""
+
 _TORCHRUN = f"{shlex.quote(sys.executable)} -m torch.distributed.run"
 _SHORTHANDS = {
     "mpiexec": "mpiexec -n {ranks}",
     "srun": "srun --ntasks={ranks} --cpus-per-task={threads} --kill-on-bad-exit",
     "torchrun": _TORCHRUN + " --standalone --nproc-per-node={ranks} --no-python",
 }
+
+
+def as_launched_here(parallel: ParallelSettings) -> ParallelSettings:
+    launcher = os.environ.get(LAUNCHER_VARIABLE)
+    return parallel.model_copy(update={"launcher": launcher}) if launcher else parallel
 
 
 def launcher_words(parallel: ParallelSettings, threads: int) -> list[str]:

@@ -23,7 +23,7 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.processes import signal_on_parent_death
 from fugaku_llm.progress import log
 from fugaku_llm.store import STORE, read_json
-from fugaku_llm.train.launch.command import check_launch, launcher_words
+from fugaku_llm.train.launch.command import as_launched_here, check_launch, launcher_words
 from fugaku_llm.train.launch.exchange import Exchange, Failure, Order, Task
 
 # PJM sends SIGXCPU at the time limit, and a closed terminal sends SIGHUP.
@@ -184,6 +184,7 @@ def launch(
 
     A `stoppable` task heeds `Rank.stop_requested`. Any other is simply ended by a signal.
     """
+    parallel = as_launched_here(parallel)
     check_launch(parallel)
     order, local = Order(task, train, parallel), parallel.launcher == "local"
     # Other hosts see only the shared file system.

@@ -1,0 +1,184 @@
+"""From a profile's table of places and a plan to each rule's resources and launcher."""
+
+import math
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fugaku_llm.cluster.allocation import Allocation, allocate, allocate_training
+from fugaku_llm.cluster.ledger import read_ledger
+from fugaku_llm.cluster.machine import GIB, load_machine
+from fugaku_llm.cluster.places import Place, load_places
+from fugaku_llm.cluster.task import PYTHON_VARIABLE
+from fugaku_llm.config.run import Settings
+from fugaku_llm.errors import UserError
+from fugaku_llm.pipeline.job import REQUEUE_VARIABLE
+from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.planner.memory import evaluation_memory, export_memory, rank_memory
+from fugaku_llm.planner.workload import Workload
+from fugaku_llm.store import STORE
+from fugaku_llm.tofu.discovery import VCOORDFILE_VARIABLE
+from fugaku_llm.tofu.torus import format_shape
+from fugaku_llm.train.launch.command import LAUNCHER_VARIABLE
+
+# Measured: 410 MB for a sample of 8 MB.
+_TRAINER_BYTES_PER_SAMPLED_BYTE = 50
+# Slurm kills a job at its request. The planner is good to 15%, and two Snakemakes run beside a job.
+_SLURM_MARGIN, _SLURM_EXTRA_BYTES = 1.2, 600_000_000
+
+
+def _megabytes(size: float) -> int:
+    return math.ceil(size / 1e6)
+
+
+def queued_plans() -> set[Path]:
+    """The plans of jobs that may be in a PJM queue, whether or not their driver lives."""
+    scripts = (entry.script for entry in read_ledger() if entry.script.exists())
+    texts = (script.read_text(encoding="utf-8", errors="replace") for script in scripts)
+    return {Path(found) for text in texts for found in re.findall(r"store/plans/\w+\.json", text)}
+
+
+class Placement:
+    def __init__(self, profile: str, plan: Plan) -> None:
+        self._plan, self._site = plan, plan.settings.site
+        self.machine = load_machine(self._site, profile)
+        self.places = load_places(profile)
+
+    def resources(self, rule: str, threads: int) -> tuple[dict[str, Any], int]:
+        """A queued rule's resources and threads. Refuses a job that would not fit."""
+        resources, threads = self._needs(rule, threads)
+        if self.machine.scheduler == "pjm":
+            resources["pjm_direct"] = 1
+        else:
+            resources["slurm_account"] = self._site.group
+        if self._plan.train.start and not self._plan.train.start.known_architecture():
+            # The model's size is known only once it has been downloaded.
+            resources |= {
+                key: lambda wildcards, key=key: self._needs(rule, threads)[0][key]
+                for key in ("mem_mb", "mem_mb_per_cpu")
+                if key in resources
+            }
+        return {key: value for key, value in resources.items() if value is not None}, threads
+
+    def is_dispatched(self, rule: str) -> bool:
+        """Whether our executor runs its command, with the interpreter of the node that it gets."""
+        place = self.places.get(rule)
+        return self.machine.scheduler == "pjm" and place is not None and place.place != "login"
+
+    def prelude(self, rule: str) -> str:
+        """Shell lines that come before a rule's command."""
+        if rule not in self.places or self.places[rule].place != "training":
+            return ""
+        settings, checkpoints = self._run(rule)
+        parallel = settings.parallel
+        if self.machine.scheduler == "slurm":
+            launcher = f" {LAUNCHER_VARIABLE}=srun" if parallel.launcher == "local" else ""
+            return f"export {REQUEUE_VARIABLE}={checkpoints}{launcher * (parallel.ranks > 1)}\n"
+        if parallel.launcher not in ("local", "mpiexec"):
+            return ""
+        allocation = self._allocation(settings)
+        # A new name for each job: LLIO may show other nodes a replaced file's old content.
+        folder = f"{STORE}/logs/ranks/$PJM_JOBID"
+        options, lines = f"-std-proc {folder}/%/1000r/log", [f"mkdir -p {folder}"]
+        if allocation.shape:
+            rankmap = (
+                f'"${PYTHON_VARIABLE}" -m fugaku_llm rankmap "${VCOORDFILE_VARIABLE}" '
+                f"--tensor {parallel.tensor} --pipeline {parallel.pipeline} "
+                f"--data {parallel.data} --per-node {allocation.ranks_per_node}"
+            )
+            lines += [
+                f"export {VCOORDFILE_VARIABLE}={folder}/map.txt",
+                "# Ask the job how it is wired. Failing that, go by its shape.",
+                f"mpiexec {options} {rankmap} --survey ||\n    {rankmap}",
+            ]
+            options += f" --vcoordfile ${VCOORDFILE_VARIABLE}"
+        prefix = shlex.quote(f" {shlex.join(self.machine.rank_prefix)}")
+        lines.append(f'export {LAUNCHER_VARIABLE}="mpiexec -n {parallel.ranks} {options}"{prefix}')
+        return "\n".join([*lines, ""])
+
+    def _needs(self, rule: str, threads: int) -> tuple[dict[str, Any], int]:
+        training = self.places[rule].place == "training"
+        return self._training(rule) if training else self._task(rule, threads)
+
+    def _run(self, rule: str) -> tuple[Settings, Path]:
+        """A training rule's settings, and its folder of checkpoints."""
+        plan = self._plan
+        if rule == "tune_model" and plan.instruct:
+            return plan.instruct.settings(plan.settings), plan.instruct.train.path / "checkpoints"
+        return plan.settings, plan.train.artifact.path / "checkpoints"
+
+    def _workload(self, settings: Settings) -> Workload | None:
+        start = self._plan.train.start
+        inherited = start.known_architecture() if start else None
+        return Workload.of(settings, inherited) if inherited or not start else None
+
+    def _allocation(self, settings: Settings) -> Allocation:
+        return allocate_training(
+            self.machine, self._site, settings.parallel, settings.train.threads
+        )
+
+    def _training(self, rule: str) -> tuple[dict[str, Any], int]:
+        settings, checkpoints = self._run(rule)
+        allocation, work = self._allocation(settings), self._workload(settings)
+        node, threads, ranks = self.machine.compute, settings.train.threads, settings.parallel.ranks
+        each = rank_memory(work).total if work else GIB
+        if each * allocation.ranks_per_node > node.memory_bytes and settings.train.device == "cpu":
+            raise UserError(
+                f"{rule} does not fit: a node of {self.machine.name} has {node.memory_gib:g} GiB "
+                f"(site.memory_gib), and would hold {allocation.ranks_per_node} rank(s) of "
+                f"{each / GIB:.1f} GiB. Raise train.threads for fewer ranks on a node, or divide "
+                "the model further: `fugaku-llm plan CONFIG --nodes N` lists layouts that fit."
+            )
+        resources: dict[str, Any] = {"runtime": max(1, allocation.seconds // 60)}
+        if self.machine.scheduler == "pjm":
+            return resources | {
+                "nodes": allocation.nodes,
+                "tasks_per_node": allocation.ranks_per_node,
+                "mem_mb": each * allocation.ranks_per_node // 10**6,
+                "pjm_queue": allocation.queue.name,
+                "pjm_shape": allocation.shape and format_shape(allocation.shape),
+                "pjm_progress": str(checkpoints),
+            }, threads
+        return resources | {
+            "slurm_partition": allocation.queue.name,
+            # The plugin then leaves srun to us. It refuses that for a single task.
+            "mpi": "srun" if ranks > 1 else None,
+            "tasks": ranks,
+            "mem_mb_per_cpu": _megabytes((_SLURM_MARGIN * each + _SLURM_EXTRA_BYTES) / threads),
+        }, threads
+
+    def _memory(self, place: Place) -> int:
+        needed, settings = 0, self._plan.settings
+        if place.holds == "sample" and not settings.tokenizer.path:
+            tokenizer = settings.tokenizer
+            pieces = sum((tokenizer.per_language or {}).values()) or tokenizer.vocab_size
+            needed = _TRAINER_BYTES_PER_SAMPLED_BYTE * (tokenizer.sample_bytes or 500 * pieces)
+        elif place.holds in ("export", "model") and (work := self._workload(settings)):
+            model = export_memory if place.holds == "export" else evaluation_memory
+            needed = model(work.architecture)
+        return max(needed, int(place.gib * GIB))
+
+    def _task(self, rule: str, threads: int) -> tuple[dict[str, Any], int]:
+        place, on_slurm = self.places[rule], self.machine.scheduler == "slurm"
+        memory = self._memory(place)
+        if on_slurm:
+            memory = int(_SLURM_MARGIN * memory + _SLURM_EXTRA_BYTES)
+        try:
+            allocation = allocate(self.machine, memory_bytes=memory)
+        except UserError as error:
+            raise UserError(f"{rule} has no place. {error}") from None
+        # The first queue with the hours, or else the longest with the memory.
+        queues = [queue.hours for queue in self.machine.queues]
+        limit = min(place.hours or math.inf, (on_slurm and self._site.hours) or math.inf)
+        for hours in sorted({min(limit, hours) for hours in queues}):
+            with suppress(UserError):
+                allocation = allocate(self.machine, memory_bytes=memory, hours=hours)
+        resources = {
+            "runtime": max(1, allocation.seconds // 60),
+            "mem_mb": _megabytes(memory),
+            "slurm_partition" if on_slurm else "pjm_queue": allocation.queue.name,
+            "pjm_pack": 1 if place.place == "shared" and not on_slurm else None,
+        }
+        return resources, min(threads, self.machine.nodes[allocation.queue.node].cores)

@@ -1,0 +1,45 @@
+# Where each rule runs on a Slurm cluster. Targets such as `all` only relink results, in the driver.
+#
+#   login     the driver's own node, which has the network
+#   node      one task on the first partition that has the memory and hours
+#   training  a task for each rank, started by srun, for the partition's whole limit
+#
+# `gib` is a job's memory. With `holds`, it is worked out from the config if that gives more.
+format_version: 1
+
+rules:
+  download:             {place: login}
+  fetch_starting_point: {place: login}
+  clean_part:           {place: node, hours: 24}
+  find_duplicates:      {place: node, hours: 12}
+  gather_parts:         {place: login}
+  hold_out:             {place: node, hours: 12, gib: 4}
+  split_part:           {place: node, hours: 6}
+  summarize_corpus:     {place: login}
+
+  prepare_tokenizer:    {place: node, hours: 24, holds: sample}
+  measure_tokenizer:    {place: node, hours: 1}
+  shard_part:           {place: node, hours: 12}
+  mix_sources:          {place: login}
+
+  pretrain:             {place: training}
+  export_model:         {place: node, hours: 6, holds: export}
+
+  fetch_instructions:   {place: login}
+  prepare_instructions: {place: node, hours: 3, gib: 4}
+  tune_model:           {place: training}
+  export_tuned:         {place: node, hours: 6, holds: export}
+
+  score_model:          {place: node, hours: 12, holds: model}
+  fetch_tasks:          {place: login}
+  fetch_reference:      {place: login}
+  export_checkpoint:    {place: node, hours: 6, holds: model}
+  run_benchmarks:       {place: node, hours: 24, holds: model}
+  fetch_mt_bench:       {place: login}
+  answer_mt_bench:      {place: node, hours: 24, holds: model}
+  judge_mt_bench:       {place: login}
+  gather_scores:        {place: login}
+
+  write_cards:          {place: login}
+  write_gguf:           {place: node, hours: 6, holds: export}
+  write_report:         {place: node, hours: 1, gib: 2}

@@ -1,0 +1,3 @@
+from tests.cluster.site import pjm
+
+__all__ = ["pjm"]

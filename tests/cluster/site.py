@@ -1,0 +1,100 @@
+"""The stand-in for Fugaku as a fixture: its commands on PATH, and `site` settings that fit it."""
+
+import json
+import os
+import shlex
+import site
+import sys
+import sysconfig
+import tarfile
+import time
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.tofu.launch import find_tool
+
+_COMMANDS = {
+    "login": ("pjsub", "pjstat", "pjdel", "sbatch", "squeue", "sacct", "scancel"),
+    "compute": ("mpiexec", "llio_transfer", "numactl"),
+}
+
+
+def wait_for(condition, seconds=600):
+    end = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < end, "waited in vain"
+        time.sleep(0.05)
+    return result
+
+
+@dataclass(frozen=True)
+class StandIn:
+    state: Path
+
+    @property
+    def settings(self):
+        return {
+            "group": "hp250000",
+            "volumes": ["/vol0004"],
+            "environment": str(self.state / "the $nodes' own.tar"),
+            "poll_seconds": 0.2,
+            # mpi4py looks for MPICH beside the interpreter, which the archive does not hold.
+            "setup": [f"export LD_LIBRARY_PATH={shlex.quote(sys.prefix)}/lib"],
+        }
+
+    def configure(self, **changes):
+        path = self.state / "site.json"
+        path.write_text(
+            json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes)
+        )
+
+    def jobs(self, prefix=""):
+        found = (json.loads(path.read_text()) for path in sorted(self.state.glob("*.job")))
+        return [job for job in found if job["jnam"].startswith(prefix)]
+
+    def living(self, prefix=""):
+        return [job for job in self.jobs(prefix) if not job["ended"]]
+
+    def calls(self, command):
+        lines = (self.state / "calls").read_text().splitlines()
+        return [call[1:] for call in map(json.loads, lines) if call[0] == command]
+
+    def send(self, job, event):
+        (self.state / "event").write_text(event)
+        (self.state / "event").replace(self.state / f"{job['jid']}.event")
+
+
+def _pack_environment(archive):
+    """A second interpreter, which borrows this one's packages."""
+    folder = archive.with_suffix("")
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
+    lines = (f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages())
+    (packages / "borrowed.pth").write_text("".join(lines))
+    with tarfile.open(archive, "w") as tar:
+        tar.add(folder, ".")
+
+
+@pytest.fixture
+def pjm(tmp_path, tmp_path_factory, monkeypatch):
+    """Jobs may be submitted from `tmp_path` and below."""
+    if sys.platform != "linux":
+        pytest.skip("needs Linux")
+    stand_in = StandIn(tmp_path_factory.mktemp("pjm"))
+    stand_in.configure(data_area=str(tmp_path), mpiexec=find_tool("mpiexec"), most_jobs=100)
+    program = [sys.executable, "-IS", Path(__file__).with_name("stand_in.py"), stand_in.state]
+    for place, commands in _COMMANDS.items():
+        (stand_in.state / place).mkdir()
+        for command in commands:
+            file = stand_in.state / place / command
+            file.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, program))} {command} "$@"\n')
+            file.chmod(0o755)
+    _pack_environment(Path(stand_in.settings["environment"]))
+    monkeypatch.setenv("PATH", f"{stand_in.state / 'login'}{os.pathsep}{os.environ['PATH']}")
+    yield stand_in
+    for job in stand_in.living():
+        stand_in.send(job, "delete")
+    wait_for(lambda: not stand_in.living(), 30)
