@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fugaku_llm.config.base import Record
-from fugaku_llm.config.evaluate import ReferenceSettings, TaskSettings
+from fugaku_llm.config.evaluate import MtBenchSettings, ReferenceSettings, TaskSettings
 from fugaku_llm.store import Artifact
 
 
@@ -39,6 +39,7 @@ class Scoring(Record):
 
 
 class MtBenchPlan(Record):
+    settings: MtBenchSettings
     model: ScoredModel
     model_id: str
     """The model's name in FastChat's files."""

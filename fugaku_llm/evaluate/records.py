@@ -1,4 +1,4 @@
-"""The fields of an evaluation file's records, whether it was saved as JSON or from a spreadsheet."""
+"""The fields of an evaluation file's records, whether it is JSON or a spreadsheet's CSV."""
 
 from typing import Any
 

@@ -167,6 +167,7 @@ def _plan_mt_bench(settings: MtBenchSettings, model: ScoredModel) -> MtBenchPlan
             references=_fingerprint("judge.reference_answers", judge.reference_answers),
         )
     return MtBenchPlan(
+        settings=settings,
         model=model,
         model_id=f"{model.name}-{model.artifact.digest}",
         questions=questions,

@@ -1,6 +1,5 @@
 """Drops documents that quote an evaluation set, whatever their case, width and punctuation."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,7 +9,8 @@ import numpy as np
 
 from fugaku_llm.config.stages import DecontaminateOptions
 from fugaku_llm.corpus.document import Document
-from fugaku_llm.corpus.hashing import code_points, mix, ngram_hashes
+from fugaku_llm.corpus.hashing import ngram_hashes
+from fugaku_llm.corpus.letters import HashSet, letters_of
 from fugaku_llm.corpus.readers import read_records
 from fugaku_llm.corpus.stages import OnDrop, ignore_drop
 from fugaku_llm.errors import UserError
@@ -23,40 +23,6 @@ _ITEM_FIELDS = frozenset(
 )
 # Anything shorter turns up by chance.
 _SHORTEST_ITEM = 20
-_FILTER_BITS = 23
-
-# Each character in lower case and without its width or accents, and how many letters it counts as.
-# A look-up is many times faster than normalising the text. The last entry, a space, stands for all
-# higher code points.
-_BASES = [unicodedata.normalize("NFKD", chr(code)).lower()[0] for code in [*range(0x10000), 0x20]]
-_FOLDED = np.fromiter(map(ord, _BASES), np.uint32)
-_WEIGHTS = np.fromiter(map(str.isalnum, _BASES), np.uint8) << (_FOLDED >= 0x3000)
-# Hangul would lose all but its first consonant.
-_FOLDED[0xAC00:0xD7A4] = np.arange(0xAC00, 0xD7A4)
-
-
-def _letters(text: str) -> np.ndarray:
-    symbols = code_points(text)
-    return _FOLDED.take(symbols, mode="clip").repeat(_WEIGHTS.take(symbols, mode="clip"))
-
-
-class _HashSet:
-    """A sorted array behind a table of flags, which turns most look-ups away in one read."""
-
-    def __init__(self, hashes: np.ndarray) -> None:
-        self._sorted = np.sort(hashes)
-        self._flags = np.zeros(2**_FILTER_BITS, bool)
-        self._flags[self._places(hashes)] = True
-
-    @staticmethod
-    def _places(hashes: np.ndarray) -> np.ndarray:
-        return (mix(hashes, 0) >> np.uint64(64 - _FILTER_BITS)).view(np.int64)
-
-    def find(self, hashes: np.ndarray) -> np.ndarray:
-        """Positions of the given hashes that are in the set."""
-        likely = np.flatnonzero(self._flags.take(self._places(hashes)))
-        nearest = self._sorted.take(self._sorted.searchsorted(hashes[likely]), mode="clip")
-        return likely[nearest == hashes[likely]]
 
 
 class _Items:
@@ -75,12 +41,12 @@ class _Items:
                     start = int(ngram_hashes(item, _SHORTEST_ITEM)[0])
                     self._short[start].append((item, path.name))
             self._windows[path.name] = np.concatenate(windows)
-        self._any_window = _HashSet(np.concatenate(list(self._windows.values())))
-        self._any_start = _HashSet(np.fromiter(self._short, np.uint64))
+        self._any_window = HashSet(np.concatenate(list(self._windows.values())))
+        self._any_start = HashSet(np.fromiter(self._short, np.uint64))
 
     def quoted_in(self, text: str) -> str | None:
         """The name of a file with an item that the text quotes."""
-        letters = _letters(text)
+        letters = letters_of(text)
         windows = ngram_hashes(letters, self._overlap)
         for place in self._any_window.find(windows)[:1]:
             return next(name for name, own in self._windows.items() if windows[place] in own)
@@ -109,7 +75,7 @@ def _read_items(path: Path) -> list[np.ndarray]:
     known = [text for key, text in fields if key in _ITEM_FIELDS]
     # Identifiers and addresses are no test items.
     texts = known or [text for _, text in fields if " " in text or not text.isascii()]
-    items = [item for item in map(_letters, dict.fromkeys(texts)) if len(item) >= _SHORTEST_ITEM]
+    items = [item for item in map(letters_of, dict.fromkeys(texts)) if len(item) >= _SHORTEST_ITEM]
     if not items:
         raise UserError(
             f"decontaminate: {path} has no text of {_SHORTEST_ITEM} letters or more to look for. "

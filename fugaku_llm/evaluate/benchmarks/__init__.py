@@ -1,1 +1,1 @@
-"""Benchmarks through lm-evaluation-harness. Only `harness`, `tasks` and `model` import it."""
+"""Benchmarks through lm-evaluation-harness."""

@@ -1,0 +1,127 @@
+"""A Transformers model, as lm-eval asks it questions.
+
+lm-eval's own adapter reads the prompt again for each choice, fails on a context as short as the
+answer's allowance, and drops the first characters of a choice that merges with the prompt.
+Wherever it works, this one gives the same results.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from lm_eval.api.instance import Instance
+from lm_eval.api.model import LM
+from lm_eval.models.utils import normalize_gen_kwargs, resolve_max_length
+from transformers import StoppingCriteria
+
+from fugaku_llm.evaluate.benchmarks.likelihood import (
+    Likelihood,
+    Window,
+    score_windows,
+    shared_length,
+    windows_of,
+)
+from fugaku_llm.evaluate.journal import Journal
+from fugaku_llm.evaluate.pretrained import prompt_room
+from fugaku_llm.progress import Progress
+from fugaku_llm.store import digest_of
+
+
+class _StopAt(StoppingCriteria):
+    def __init__(self, tokenizer: Any, stops: list[str], start: int) -> None:
+        self._tokenizer, self._stops, self._start = tokenizer, stops, start
+
+    def text(self, ids: torch.Tensor) -> tuple[str, bool]:
+        """What was generated before the first stop, and whether there is one."""
+        text = self._tokenizer.decode(ids[0, self._start :], skip_special_tokens=True)
+        ends = [text.index(stop) for stop in self._stops if stop and stop in text]
+        return text[: min(ends, default=None)], bool(ends)
+
+    def __call__(self, ids: torch.Tensor, scores: object, **unused: object) -> torch.Tensor:
+        return torch.tensor([self.text(ids)[1]])
+
+
+class HarnessModel(LM):
+    def __init__(self, model: Any, tokenizer: Any, journal: Journal, label: str) -> None:
+        super().__init__()
+        self._model, self._tokenizer = model, tokenizer
+        self._journal, self._label = journal, label
+        self._context = resolve_max_length(model.config, tokenizer, default=2048)
+        begin = tokenizer.bos_token_id
+        self._begin = tokenizer.eos_token_id if begin is None else begin
+        # Some tokenizers also add an end token, which must not come between prompt and choice.
+        self._opening = [begin] if tokenizer.encode("a")[0] == begin else []
+        self.cut: dict[str, set[int]] = defaultdict(set)
+        """For each task, the examples whose prompt lost its beginning."""
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _choice_windows(self, choices: list[Instance]) -> list[list[Window]]:
+        prompt = choices[0].args[0]
+        wholes = [self._encode(prompt + choice.args[1]) for choice in choices]
+        # A space at the prompt's end belongs to the next word.
+        shared = shared_length(self._encode(prompt.rstrip()), wholes)
+        opening = self._opening if shared else [self._begin]
+        if len(opening) + max(map(len, wholes)) > self._context + 1:
+            self.cut[choices[0].task_name].add(choices[0].doc_id)
+        start = len(opening) + shared
+        return [windows_of(opening + whole, start, self._context) for whole in wholes]
+
+    def _sum(self, texts: list[list[Window]]) -> list[Likelihood]:
+        keys = {window: digest_of(window) for windows in texts for window in windows}
+        known = self._journal.entries
+        missing = [window for window, key in keys.items() if key not in known]
+        with Progress(self._label, len(keys), "text", done=len(keys) - len(missing)) as progress:
+            for found in score_windows(self._model, missing):
+                self._journal.add({keys[window]: result for window, result in found.items()})
+                progress.advance(len(found))
+        parts = ([known[keys[window]] for window in windows] for windows in texts)
+        return [(sum(p[0] for p in part), all(p[1] for p in part)) for part in parts]
+
+    def loglikelihood(self, requests: list[Instance]) -> list[Likelihood]:
+        questions = defaultdict(list)
+        for position, request in enumerate(requests):
+            questions[request.task_name, request.doc_id, request.args[0]].append(position)
+        windows: dict[int, list[Window]] = {}
+        for positions in questions.values():
+            choices = [requests[position] for position in positions]
+            windows |= zip(positions, self._choice_windows(choices), strict=True)
+        return self._sum([windows[position] for position in range(len(requests))])
+
+    def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
+        texts = ([self._begin, *self._encode(request.args[0])] for request in requests)
+        return [total for total, _ in self._sum([windows_of(t, 1, self._context) for t in texts])]
+
+    def _generate(self, request: Instance, position: int) -> str:
+        options = dict(normalize_gen_kwargs(request.args[1]))
+        stops, most = options.pop("until"), options.pop("max_gen_toks")
+        ids = self._opening + self._encode(request.args[0]) or [self._begin]
+        if len(ids) > (room := prompt_room(self._context, most)):
+            self.cut[request.task_name].add(request.doc_id)
+            ids = ids[-room:]
+        key = digest_of([position, ids, request.args[1]])
+        if key not in self._journal.entries:
+            if not options["do_sample"]:
+                options.pop("temperature", None)
+            options["max_length"] = min(len(ids) + most, self._context)
+            stop, prompt = _StopAt(self._tokenizer, stops, len(ids)), torch.tensor([ids])
+            torch.manual_seed(position)
+            output = self._model.generate(
+                prompt,
+                attention_mask=torch.ones_like(prompt),
+                stopping_criteria=[stop],
+                max_new_tokens=None,
+                pad_token_id=self._begin,
+                **options,
+            )
+            self._journal.add({key: stop.text(output)[0]})
+        return str(self._journal.entries[key])
+
+    def generate_until(self, requests: list[Instance]) -> list[str]:
+        answers = []
+        with Progress(self._label, len(requests), "answer") as progress:
+            for position, request in enumerate(requests):
+                answers.append(self._generate(request, position))
+                progress.advance()
+        return answers

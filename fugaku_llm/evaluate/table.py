@@ -1,0 +1,91 @@
+"""The tables of all scores, gathered from the jobs that measured them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fugaku_llm.evaluate.plan import MtBenchPlan, Scoring
+from fugaku_llm.evaluate.records import Row
+from fugaku_llm.progress import log
+from fugaku_llm.store import Artifact, atomic_path
+
+SCORES, SUBTASKS, ALL_SCORES = "scores.csv", "subtask_scores.csv", "all_scores.csv"
+
+_SCORE = ["task", "metric", "value", "stderr", "baseline"]
+_COUNTS = ["examples", "truncated"]
+
+
+def write_rows(path: Path, rows: list[Row], columns: Sequence[str] = (*_SCORE, *_COUNTS)) -> None:
+    table = pd.DataFrame(rows, columns=columns)
+    table = table.astype({count: "Int64" for count in _COUNTS if count in columns})
+    with atomic_path(path) as draft:
+        table.to_csv(draft, index=False)
+
+
+def _read_rows(path: Path, model: str, prefix: str = "") -> list[Row]:
+    """A job's result may serve under several names, so they are added only here."""
+    converters = {"task": lambda task: prefix + task, "metric": str}
+    table = pd.read_csv(path, converters=converters)
+    return list(table.assign(model=model).to_dict("records"))
+
+
+def _mt_bench_facts(plan: MtBenchPlan) -> tuple[dict[str, Any], list[str]]:
+    facts = {"model": plan.model.name, "questions": plan.answers.facts()["questions"]}
+    if plan.verdicts is None:
+        note = (
+            f"MT-Bench: the answers to {facts['questions']} questions are unscored, since "
+            "evaluate.mt_bench.judge names no judge. See evaluation/mt_bench/answers.jsonl."
+        )
+        return facts | {"judge": None, "rated": 0, "unparsable": 0, "refused": 0}, [note]
+    judged = plan.verdicts.facts()
+    facts |= {key: judged[key] for key in ("judge", "rated", "unparsable", "refused")}
+    note = (
+        f"MT-Bench: {facts['rated']} answers were rated. Left out of the means are "
+        f"{facts['unparsable']} whose verdict held no rating, and {facts['refused']} that the "
+        "judge's endpoint refused. See evaluation/mt_bench/judgments.jsonl."
+    )
+    return facts, [note] if facts["unparsable"] or facts["refused"] else []
+
+
+def _notes_on_cuts(rows: list[Row]) -> list[str]:
+    """One for each model and benchmark. Earlier steps would only repeat those of the last."""
+    notes = {
+        (row["model"], row["task"]): (
+            f"{row['task']}: {row['truncated']:.0f} of {row['examples']:.0f} prompts were too long "
+            f"for the context of the model '{row['model']}', and lost their beginning."
+        )
+        for row in rows
+        if row.get("truncated", 0) > 0 and "/" not in row["task"]
+        if not row["model"].startswith("step-")
+    }
+    return list(notes.values())
+
+
+def gather_scores(
+    heldout: Artifact, scorings: list[Scoring], mt_bench: MtBenchPlan | None, target: Artifact
+) -> None:
+    rows, subtasks, benchmarks = _read_rows(heldout.path / SCORES, "base"), [], {}
+    for scoring in scorings:
+        folder, model = scoring.result.path, scoring.model.name
+        name = scoring.benchmark.name if scoring.benchmark else ""
+        rows += _read_rows(folder / SCORES, model, name)
+        if name:
+            subtasks += _read_rows(folder / SUBTASKS, model, name)
+            facts = scoring.result.facts()
+            benchmarks[name] = {key: facts[key] for key in ("shots", "limit", "data", "lm_eval")}
+    judged, notes = _mt_bench_facts(mt_bench) if mt_bench else (None, [])
+    if mt_bench and mt_bench.verdicts:
+        rows += _read_rows(mt_bench.verdicts.path / SCORES, mt_bench.model.name)
+    notes += _notes_on_cuts(rows)
+    for note in notes:
+        log.warning("%s", note)
+    write_rows(target.path / SCORES, [row for row in rows if row["model"] == "base"], _SCORE)
+    write_rows(target.path / ALL_SCORES, rows, ["model", *_SCORE, *_COUNTS])
+    write_rows(target.path / SUBTASKS, subtasks, ["model", *_SCORE, *_COUNTS])
+    target.finish(
+        notes=notes,
+        benchmarks=[{"name": name, **facts} for name, facts in benchmarks.items()],
+        mt_bench=judged,
+    )

@@ -1,0 +1,7 @@
+from fugaku_llm.pipeline.job import job
+from fugaku_llm.train.export import export_model
+
+with job() as (plan, (digest,)):
+    assert plan.scores
+    model = plan.scores.checkpoints[digest]
+    export_model(plan.train, model.artifact, model.step)
