@@ -10,7 +10,6 @@ import numpy as np
 from fugaku_llm.corpus.records import CleanSource, CorpusPlan
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import atomic_path
-from fugaku_llm.store.atomic import remove_drafts as remove_drafts
 from fugaku_llm.store.contents import read_record
 
 # An address packs a source's position in a search, a part and a row into 16, 16 and 32 bits.

@@ -26,6 +26,9 @@ else:
 # Text shrinks 3 to 10 times. A file may expand to this allowance plus this multiple of its size.
 EXPANSION_ALLOWANCE = 64 * 2**20
 MAX_EXPANSION = 200
+EXPANDS_TOO_FAR = (
+    f"expands to more than {MAX_EXPANSION} times its size, which no ordinary text does."
+)
 _TYPICAL_EXPANSION = 3
 
 _OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -47,6 +50,10 @@ class Member(NamedTuple):
 
 def estimated_size(name: str, size: int) -> int:
     return size * _TYPICAL_EXPANSION if kinds.is_compressed(name) else size
+
+
+def is_bomb(expanded: int, packed: int) -> bool:
+    return expanded > EXPANSION_ALLOWANCE + MAX_EXPANSION * packed
 
 
 def is_archive(head: bytes) -> bool:
@@ -139,10 +146,9 @@ class Unpacker:
             with _unpacking():
                 for chunk in chunks_of(stream):
                     self._expanded += len(chunk) * counted
-                    if self._expanded > EXPANSION_ALLOWANCE + MAX_EXPANSION * self._file.tell():
+                    if is_bomb(self._expanded, self._file.tell()):
                         raise UserError(
-                            f"{self._file.name} expands to more than {MAX_EXPANSION} times its "
-                            "size, which no ordinary text does. If it is sound, unpack it and "
+                            f"{self._file.name} {EXPANDS_TOO_FAR} If it is sound, unpack it and "
                             "name the unpacked files."
                         )
                     yield chunk

@@ -20,6 +20,7 @@ from fugaku_llm.corpus.readers.base import (
     Row,
     failing,
 )
+from fugaku_llm.corpus.readers.containers import EXPANDS_TOO_FAR, is_bomb
 from fugaku_llm.corpus.readers.encodings import decode
 
 _BATCH_BYTES = 4 * 2**20
@@ -39,7 +40,7 @@ def items(entry: Entry, options: Options) -> Iterator[Item]:
 def _arrow_errors() -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
         raise Damaged(
@@ -50,10 +51,14 @@ def _arrow_errors() -> Iterator[None]:
 def _items(stream: IO[bytes], entry: Entry, options: Options) -> Iterator[Item]:
     with _arrow_errors():
         file = pq.ParquetFile(stream, buffer_size=CHUNK_BYTES, pre_buffer=False)
-    columns = _columns(file.schema_arrow, options.text_field)
-    total, end = file.metadata.num_rows, 0
-    for index in range(file.num_row_groups):
-        group = file.metadata.row_group(index)
+        columns = _columns(file.schema_arrow, options.text_field)
+    groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+    texts = [c for c in columns if any(c in (f, f.split(".")[0]) for f in options.text_field)]
+    total, end, decoded = sum(group.num_rows for group in groups), 0, 0
+    if total != file.metadata.num_rows or any(group.num_rows < 0 for group in groups):
+        raise Damaged("cut or corrupt file", "is corrupt: its row counts do not add up.")
+    _check_expansion(sum(group.total_byte_size for group in groups), entry)
+    for index, group in enumerate(groups):
         done, end = end, end + group.num_rows
         if not group.num_rows or end * entry.size // total < entry.start:
             continue
@@ -61,6 +66,9 @@ def _items(stream: IO[bytes], entry: Entry, options: Options) -> Iterator[Item]:
         try:
             with _arrow_errors():
                 for batch in file.iter_batches(rows, [index], columns, use_threads=False):
+                    # The sizes above count a text once, however many rows repeat it.
+                    decoded += batch.select(texts).nbytes
+                    _check_expansion(decoded, entry)
                     converted: list[Row] = []
                     for row in range(batch.num_rows):
                         load = partial(_row, batch, converted, row)
@@ -68,6 +76,11 @@ def _items(stream: IO[bytes], entry: Entry, options: Options) -> Iterator[Item]:
                         done += 1
         except Damaged as damage:
             yield failing(done * entry.size // total, damage)
+
+
+def _check_expansion(expanded: int, entry: Entry) -> None:
+    if is_bomb(expanded, entry.size):
+        raise Damaged("too compressed", f"{EXPANDS_TOO_FAR} If it is sound, save it as JSON Lines.")
 
 
 def _row(batch: pa.RecordBatch, converted: list[Row], index: int) -> Row:

@@ -15,7 +15,16 @@ from warcio.bufferedreaders import BufferedReader, ChunkedDataReader
 from warcio.exceptions import ArchiveLoadFailed
 from warcio.statusandheaders import StatusAndHeadersParser
 
-from fugaku_llm.corpus.readers.base import Damaged, Entry, Item, Options, Page, Unwanted, too_large
+from fugaku_llm.corpus.readers.base import (
+    Damaged,
+    Entry,
+    Item,
+    Options,
+    Page,
+    Unwanted,
+    failing,
+    too_large,
+)
 from fugaku_llm.corpus.readers.encodings import decode_file
 
 _CHARSET = re.compile(rb"""(?:charset|encoding)\s*=\s*["']?(?:x-)?([\w-]+)""", re.IGNORECASE)
@@ -76,10 +85,24 @@ def _check_nesting(html: str) -> None:
 def _crawl_items(entry: Entry, options: Options) -> Iterator[Item]:
     """Responses and conversions alike, so that either format reads either file."""
     offset, limit = 0, options.max_document_bytes
-    cut = Damaged("cut or corrupt file", "is cut short, corrupt, or no WARC or WET file.")
+    cut = Damaged(
+        "cut or corrupt file",
+        "is cut short, corrupt, or no WARC or WET file. Converting its line ends also breaks it.",
+    )
+    if not entry.head:
+        yield failing(0, Unwanted("empty file"))
+        return
+    # warcio would read any first line to its end, and undo a second gzip without a limit.
+    if not entry.head.startswith(b"WARC/"):
+        raise cut
+    records = ArchiveIterator(entry.stream, no_record_parse=True)
     try:
-        for number, record in enumerate(ArchiveIterator(entry.stream, no_record_parse=True), 1):
-            if not record.rec_headers.get_header("Content-Length", "").isdecimal():
+        for number, record in enumerate(records, 1):
+            # Of a record that is longer than it says, warcio drops the rest and only counts that.
+            if (
+                records.err_count
+                or not record.rec_headers.get_header("Content-Length", "").isdecimal()
+            ):
                 raise cut
             block = record.raw_stream.read(limit + 1)
             if len(block) < min(record.length, limit + 1):
@@ -89,6 +112,8 @@ def _crawl_items(entry: Entry, options: Options) -> Iterator[Item]:
             offset += record.length
     except ArchiveLoadFailed:
         raise cut from None
+    if records.err_count:
+        raise cut
 
 
 def _crawled_page(record: Any, block: bytes, options: Options) -> Page:
