@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fugaku_llm.errors import UserError
+from fugaku_llm.pipeline.placement import queued_plans
 from fugaku_llm.pipeline.records import RunRecord, read_run, run_lock_file, run_names
 from fugaku_llm.store import RESULTS, STORE, read_json
 from fugaku_llm.store.artifact import artifacts_in
@@ -59,7 +60,8 @@ def survey(*, forget: Sequence[str] = (), old_weights: bool = False) -> Survey:
     live = [
         plan for name in staying if (record := read_run(name)) for plan in _plans_of(record, plans)
     ]
-    live += [_required(file, plans) for file in _busy_plans()]
+    busy = {*filter(is_in_use, (STORE / "plans").glob("*.json")), *queued_plans()}
+    live += [_required(file, plans) for file in busy]
     for name in forget:
         _check_forgettable(name, live)
     known = {folder for plan in plans.values() for folder in plan.folders}
@@ -110,10 +112,6 @@ def _no_run_starting() -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def _busy_plans() -> list[Path]:
-    return [file for file in (STORE / "plans").glob("*.json") if is_in_use(file)]
 
 
 def _required(file: Path, plans: dict[Path, _StoredPlan]) -> _StoredPlan:

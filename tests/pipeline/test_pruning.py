@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from fugaku_llm.cli import main
+from fugaku_llm.cluster.ledger import Entry
 from fugaku_llm.pipeline.damage import mend_store
 from fugaku_llm.pipeline.pruning import bytes_freed
 from fugaku_llm.store.artifact import artifacts_in
@@ -79,8 +80,15 @@ def test_an_earlier_runs_weights_go_only_on_request(old, new, checkpoints, capsy
     assert stage_folders() == folders_of(new)
 
 
-def test_a_running_jobs_plan_is_spared(old, new):
-    use_plan(old.write())
+def queue_job(plan_file):
+    entry = Entry(name="pre-abc123", rule="pretrain", scheduler="pjm", keys=["key"]).save()
+    entry.folder.mkdir(exist_ok=True)
+    entry.script.write_text(f"exec python pretrain.py {plan_file}\n")
+
+
+@pytest.mark.parametrize("start_job", [use_plan, queue_job])
+def test_the_plan_of_a_running_or_queued_job_is_spared(old, new, start_job):
+    start_job(old.write())
     before = stage_folders()
     prune("--delete", "--old-weights")
     assert stage_folders() == before

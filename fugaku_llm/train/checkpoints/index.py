@@ -4,6 +4,7 @@ Each file holds rectangles of the whole model's matrices, so nothing in it depen
 that wrote it, and reading it runs no code.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -84,7 +85,10 @@ class Index(Record):
 
     def damage(self, folder: Path, part: int = 0, parts: int = 1) -> str | None:
         """What is wrong with this part of the files, if anything."""
-        for name in sorted(self.files)[part::parts]:
+        return self.damage_among(folder, sorted(self.files)[part::parts])
+
+    def damage_among(self, folder: Path, names: Iterable[str]) -> str | None:
+        for name in names:
             try:
                 if sha256_of_file(folder / name) != self.files[name].sha256:
                     return f"{folder / name} does not match its checksum"
@@ -96,9 +100,13 @@ class Index(Record):
 def evident_damage(folder: Path) -> str | None:
     """What is wrong with a checkpoint, as far as shows without reading its tensors."""
     try:
-        files = [folder / name for name in Index.read(folder).files]
+        index = Index.read(folder)
     except DamagedCheckpoint as error:
         return str(error)
+    # Cut between two rows, the metrics would look whole.
+    if damage := index.damage_among(folder, index.files.keys() & {METRICS}):
+        return damage
+    files = (folder / name for name in index.files)
     return next(
         (f"{file} is missing or cut short" for file in files if not looks_whole(file)), None
     )
