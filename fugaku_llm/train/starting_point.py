@@ -74,7 +74,7 @@ def _pinned(settings: Settings) -> StartingPoint | None:
     if not _pin_file(settings).exists():
         return None
     start = StartingPoint.model_validate(read_json(_pin_file(settings)))
-    return start if start.artifact.finished else None
+    return start if start.artifact.finished or start.checkpoint.exists() else None
 
 
 def _from_run(path: Path) -> StartingPoint | None:
@@ -111,7 +111,7 @@ def resolve_starting_point(settings: Settings) -> StartingPoint | None:
     found = None
     if start := _pinned(settings):
         log.info("The run starts from step %d of %s, as first chosen.", start.step, given)
-        found = start.architecture()
+        found = start.architecture() if start.artifact.finished else None
     elif start := _from_run(path):
         found = RunFolder(Path(start.location)).facts().architecture
     elif (path / "config.json").is_file():
@@ -155,8 +155,9 @@ def fetch_starting_point(start: StartingPoint, settings: Settings) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if start.step is not None:
         run = RunFolder(Path(start.location))
-        with atomic_path(start.checkpoint) as draft:
-            shutil.copytree(run.checkpoint(start.step), draft, copy_function=_link_or_copy)
+        if run.checkpoint(start.step).exists() or not start.checkpoint.exists():
+            with atomic_path(start.checkpoint) as draft:
+                shutil.copytree(run.checkpoint(start.step), draft, copy_function=_link_or_copy)
         shutil.copytree(run.tokenizer, folder, dirs_exist_ok=True)
         facts = run.facts()
         architecture, seen = (
