@@ -1,6 +1,6 @@
 """Peak resident memory: of a training rank, of export, and of scoring."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.planner.workload import Stage, Workload
@@ -9,6 +9,8 @@ RUNTIME_BYTES = 330_000_000
 """Python with PyTorch and DeepSpeed, as measured on x86."""
 _SCORING_RUNTIME_BYTES = 500_000_000
 _EXPORT_FILE_BYTES = 2 * 10**9
+_SUMMED_COPIES = 12
+"""Each tensor all-reduce works on a copy, and the heap keeps about this many after their use."""
 _LOSS_TILE_TOKENS = 384
 _SLAB_BYTES_PER_MEMBER = 4 << 20
 
@@ -22,12 +24,12 @@ class RankMemory:
     optimizer: int
     activations: int
     buffers: int
-    """For reducing gradients and gathering weights, beyond what they take over from activations."""
+    """For collectives and the optimizer's step, beyond what they take over from activations."""
     runtime: int = RUNTIME_BYTES
 
     @property
     def total(self) -> int:
-        return sum(astuple(self))
+        return sum(vars(self).values())
 
 
 def rank_memory(work: Workload) -> RankMemory:
@@ -48,9 +50,10 @@ def stage_memory(work: Workload, stage: Stage) -> RankMemory:
     if work.lean and copies == 1 and work.micro_batches == 1:
         # Each gradient is born as backward frees activations, and takes their place.
         activations = max(_passing(work, stage), activations - gradients)
-    return RankMemory(
-        weights, gradients, optimizer, activations, _buffers(work, stage, activations)
-    )
+    buffers = _buffers(work, stage, activations)
+    if work.parallel.tensor > 1:
+        buffers += _SUMMED_COPIES * work.stream_bytes
+    return RankMemory(weights, gradients, optimizer, activations, buffers)
 
 
 def _kept_by_block(work: Workload) -> float:
@@ -62,14 +65,10 @@ def _kept_by_block(work: Workload) -> float:
     # PyTorch also keeps the outputs of the norms and of GELU.
     kept = stream * (4 + 12 / tensor)
     if work.dropout:
-        # Probabilities before and after dropout, and masks of a byte a value.
-        kept += _scores(work) * (4 + work.value_bytes + 1) + 2 * stream / work.value_bytes
+        # Probabilities before and after dropout, masks of a byte a value, and the holes that
+        # hashing those leaves in the heap.
+        kept += work.scores * (4 + work.value_bytes + 1 + 8) + 2 * stream / work.value_bytes
     return kept
-
-
-def _scores(work: Workload) -> int:
-    model = work.architecture
-    return work.tokens * model.context * model.heads // work.parallel.tensor
 
 
 def _passing(work: Workload, stage: Stage) -> int:
@@ -77,7 +76,7 @@ def _passing(work: Workload, stage: Stage) -> int:
     stream = work.stream_bytes
     block = stream * (4 + 8 / work.parallel.tensor) + stage.recomputes * _kept_by_block(work)
     if work.dropout and not work.tuned:
-        block += 12 * _scores(work)
+        block += 20 * work.scores
     if not stage.last:
         return int(block)
     if work.tuned:
@@ -106,9 +105,10 @@ def _buffers(work: Workload, stage: Stage, activations: int) -> int:
     if work.lean:
         return reordering + max(0, share - activations) if copies > 1 else 0
     # The optimizer's step takes a flat fp32 copy of this rank's gradients.
-    buckets = 2 * 4 * work.bucket
-    gathered = work.table_parameters + work.block_parameters if work.parallel.zero == 3 else 0
-    return share + buckets + 2 * work.value_bytes * gathered
+    if work.parallel.zero < 3:
+        return share + 2 * 4 * work.bucket
+    gathered = 2 * work.value_bytes * (work.table_parameters + work.block_parameters)
+    return max(share, gathered) + 4 * work.bucket
 
 
 def export_memory(architecture: Architecture) -> int:

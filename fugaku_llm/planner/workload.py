@@ -1,7 +1,7 @@
 """A training step, as the planner sees it: the model, the batch and each stage's share."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +15,7 @@ from fugaku_llm.errors import UserError
 # Languages share pieces. Of the 60,000 behind llm-jp's tokenizer 2.2, merging left 48,586.
 _KEPT_BY_MERGING = 48_586 / 60_000
 _LARGEST_BUCKET = 2**24
+_blocks_per_stage = cache(Architecture.blocks_per_stage)
 
 
 def expected_vocab_size(tokenizer: TokenizerSettings) -> int:
@@ -81,7 +82,7 @@ class Workload:
     def micro_batch(self) -> int:
         return micro_batch_size(self.train, self.parallel)
 
-    @property
+    @cached_property
     def micro_batches(self) -> int:
         """That each copy of the model takes in a step."""
         return self.train.global_batch // (self.parallel.data * self.micro_batch)
@@ -95,12 +96,18 @@ class Workload:
     def value_bytes(self) -> int:
         return 4 if self.train.precision == "fp32" else 2
 
-    @property
+    @cached_property
     def stream_bytes(self) -> int:
         """One micro-batch's residual stream, which every tensor rank holds whole."""
         return self.tokens * self.architecture.hidden * self.value_bytes
 
     @property
+    def scores(self) -> int:
+        """In one block's attention matrices, which only PyTorch's kernels with dropout form."""
+        model = self.architecture
+        return self.tokens * model.context * model.heads // self.parallel.tensor
+
+    @cached_property
     def tuned(self) -> bool:
         train = self.train
         return (train.kernels, train.precision, train.device) == ("tuned", "fp32", "cpu")
@@ -120,7 +127,7 @@ class Workload:
         share = self.architecture.parameters // (self.parallel.tensor * self.parallel.pipeline)
         return min(_LARGEST_BUCKET, share if self.parallel.zero == 1 else share // 8 + 1)
 
-    @property
+    @cached_property
     def words(self) -> int:
         """One tensor rank's rows of the token table."""
         return self.architecture.padded_vocab_size(self.parallel.tensor) // self.parallel.tensor
@@ -129,7 +136,7 @@ class Workload:
     def table_parameters(self) -> int:
         return self.words * self.architecture.hidden
 
-    @property
+    @cached_property
     def block_parameters(self) -> int:
         """On one tensor rank. Norms and the two output biases are not divided."""
         hidden = self.architecture.hidden
@@ -140,7 +147,7 @@ class Workload:
         model, count = self.architecture, self.parallel.pipeline
         recomputing = self.parallel.recomputing_stages
         stages = []
-        for number, blocks in enumerate(model.blocks_per_stage(count, recomputing)):
+        for number, blocks in enumerate(_blocks_per_stage(model, count, recomputing)):
             first, last = number == 0, number == count - 1
             parameters = (
                 blocks * self.block_parameters

@@ -1,0 +1,152 @@
+"""Replaces assumed speeds with what `fugaku-llm bench SUITE --json` measured."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import harmonic_mean
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import BaseModel, Field, ValidationError
+
+from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.config.base import Count, Positive
+from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.errors import UserError
+from fugaku_llm.planner.hardware import Hardware
+from fugaku_llm.planner.step import step_time
+from fugaku_llm.planner.workload import Workload
+from fugaku_llm.tofu.cost import fit_link
+
+
+class Shape(Protocol):
+    """What a benchmark's name for a shape stands for."""
+
+    @property
+    def model(self) -> Architecture: ...
+
+    @property
+    def batch(self) -> int: ...
+
+    @property
+    def tensor(self) -> int: ...
+
+
+class _Product(BaseModel):
+    shape: str
+    ours: Positive
+
+
+class _Gemm(BaseModel):
+    threads: Count
+    rows: Annotated[list[_Product], Field(min_length=1)]
+
+
+class _Contestant(BaseModel):
+    shape: str
+    contestant: str
+    seconds: Positive
+
+
+class _Step(BaseModel):
+    threads: Count
+    micro_batches: Count
+    rows: Annotated[list[_Contestant], Field(min_length=1)]
+
+
+class _AllReduce(BaseModel):
+    bytes: Count
+    schedule: str
+    ms: Positive
+
+
+class _Collectives(BaseModel):
+    basis: Literal["measured"]
+    ranks: Annotated[int, Field(ge=2)]
+    rows: Annotated[list[_AllReduce], Field(min_length=1)]
+
+
+# A step's time includes its products, so it is applied after them.
+_SUITES: tuple[type[BaseModel], ...] = (_Gemm, _Step, _Collectives)
+
+
+def _read(path: Path) -> BaseModel:
+    try:
+        content: Any = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        content = None
+    for suite in _SUITES:
+        try:
+            return suite.model_validate(content)
+        except ValidationError:
+            continue
+    raise UserError(
+        f"{path} is not a measurement by `fugaku-llm bench step`, `gemm` or `collectives`. "
+        "Make it with --json, and without --emulate or --model."
+    )
+
+
+def calibrate(
+    hardware: Hardware, work: Workload, files: Sequence[Path], shapes: Mapping[str, Shape]
+) -> Hardware:
+    results = [(path, _read(path)) for path in files]
+    for path, result in sorted(results, key=lambda pair: _SUITES.index(type(pair[1]))):
+        if isinstance(result, _Gemm):
+            name = _nearest({row.shape for row in result.rows}, work, shapes, path)
+            rate = harmonic_mean([row.ours for row in result.rows if row.shape == name])
+            core = replace(hardware.core, flops=1e9 * rate / result.threads)
+            basis = f"measured: the products of '{name}' in {path}"
+            hardware = replace(hardware, core=core, core_basis=basis)
+        elif isinstance(result, _Step):
+            hardware = _with_step(hardware, work, result, shapes, path)
+        elif isinstance(result, _Collectives):
+            hardware = _with_links(hardware, result, path)
+    return hardware
+
+
+def _nearest(names: set[str], work: Workload, shapes: Mapping[str, Shape], path: Path) -> str:
+    if not (known := sorted(names & shapes.keys())):
+        raise UserError(f"{path} has no time of ours for any of: {', '.join(shapes)}.")
+    hidden = work.architecture.hidden
+    return min(known, key=lambda name: abs(math.log(shapes[name].model.hidden / hidden)))
+
+
+def _with_step(
+    hardware: Hardware, work: Workload, result: _Step, shapes: Mapping[str, Shape], path: Path
+) -> Hardware:
+    """Scales a core's speeds until the model gives the benchmark's own time."""
+    seconds = {row.shape: row.seconds for row in result.rows if row.contestant == "ours"}
+    name = _nearest(set(seconds), work, shapes, path)
+    shape = shapes[name]
+    train = TrainSettings(
+        global_batch=shape.batch * result.micro_batches,
+        micro_batch=shape.batch,
+        threads=result.threads,
+    )
+    timed = Workload(shape.model, train, ParallelSettings(tensor=shape.tensor, data=1))
+    # The benchmark's one rank has its cores to itself, and sends nothing.
+    modelled = step_time(timed, replace(hardware, cores=result.threads, alone=False)).compute
+    core = hardware.core.slowed(seconds[name] / modelled)
+    return replace(hardware, core=core, core_basis=f"measured: the step of '{name}' in {path}")
+
+
+def _with_links(hardware: Hardware, result: _Collectives, path: Path) -> Hardware:
+    """The plain ring uses one link at a time on any network, so its times give that link's."""
+    rounds = 2 * (result.ranks - 1)
+    messages = {
+        row.bytes // result.ranks: row.ms / 1e3 / rounds
+        for row in result.rows
+        if row.schedule == "plain-ring"
+    }
+    if len(messages) < 2 or messages[max(messages)] <= messages[min(messages)]:
+        raise UserError(f"{path} needs a small and a large size. Measure with --sizes 4K,64M.")
+    rate, each = fit_link(messages)
+    fabric = replace(
+        hardware.fabric, bytes_per_second=rate, latency=0.0, message_seconds=max(0.0, each)
+    )
+    basis = f"measured: the plain ring of {result.ranks:,} ranks in {path}"
+    return replace(hardware, fabric=fabric, fabric_basis=basis)

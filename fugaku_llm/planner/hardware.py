@@ -1,0 +1,86 @@
+"""What the planner assumes of a machine, and where each assumption comes from."""
+
+import os
+from dataclasses import dataclass
+from typing import Self
+
+import psutil
+
+from fugaku_llm.planner.core import Core, time_core
+from fugaku_llm.planner.workload import Workload
+from fugaku_llm.tofu.cost import MPI_SWITCH, TOFU, Fabric
+
+# BLIS and Fujitsu's SSL2 reach about this on 48 A64FX cores, on matrices of 2,600 rows.
+_GEMM_SHARE_OF_PEAK = 0.7
+_STREAM_SHARE_OF_PEAK = 0.6
+_BYTES_PER_SECOND_PER_CORE = 5e9
+# Ten times what a desktop core takes: a guess, meant for the A64FX.
+_CALL_SECONDS = 400e-6
+
+
+@dataclass(frozen=True)
+class Hardware:
+    name: str
+    cores: int
+    """Of one node."""
+    memory_bytes: int
+    """That one node's ranks may use together."""
+    core: Core
+    core_basis: str
+    fabric: Fabric
+    fabric_basis: str
+    alone: bool = False
+    """All ranks run on one node, however few its cores."""
+
+    @classmethod
+    def here(cls, work: Workload) -> Self:
+        """This machine, with whatever else it is doing now."""
+        cores = len(os.sched_getaffinity(0))
+        core = time_core(work, cores)
+        # The sender and the receiver each copy a message, and Gloo's threads share their cores.
+        loopback = Fabric(
+            core.bytes_per_second / 8, core.call_seconds, core.call_seconds, interfaces=1
+        )
+        return cls(
+            "this machine",
+            cores,
+            psutil.virtual_memory().total,
+            core,
+            "timed on this machine just now",
+            loopback,
+            "assumed from this machine's memory speed",
+            alone=True,
+        )
+
+    @classmethod
+    def from_data_sheet(
+        cls,
+        work: Workload,
+        name: str,
+        *,
+        cores: int,
+        memory_bytes: int,
+        peak_flops: float | None,
+        peak_bytes_per_second: float | None,
+        tofu: bool,
+    ) -> Self:
+        """The figures are a whole node's. Without a peak, its cores count as this machine's."""
+        if peak_flops:
+            speed = _STREAM_SHARE_OF_PEAK * (peak_bytes_per_second or 0) / cores
+            flops = _GEMM_SHARE_OF_PEAK * peak_flops / cores
+            core = Core(flops, speed or _BYTES_PER_SECOND_PER_CORE, _CALL_SECONDS)
+            basis = f"assumed: products reach {_GEMM_SHARE_OF_PEAK:.0%} of the node's fp32 peak"
+        else:
+            core = time_core(work, 1)
+            basis = "timed on this machine, since the queue table gives no peak_gflops"
+        if tofu:
+            links = "assumed: Tofu D's published put times, on rings that no other group shares"
+            return cls(name, cores, memory_bytes, core, basis, TOFU, links)
+        return cls(name, cores, memory_bytes, core, basis, MPI_SWITCH, "assumed: a fast switch")
+
+    def ranks_per_node(self, work: Workload) -> int:
+        ranks = work.parallel.ranks
+        return ranks if self.alone else min(ranks, max(1, self.cores // work.train.threads))
+
+    def nodes(self, work: Workload) -> int:
+        return -(-work.parallel.ranks // self.ranks_per_node(work))

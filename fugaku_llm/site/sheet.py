@@ -1,0 +1,130 @@
+"""What `plan` answers, as text."""
+
+import textwrap
+
+from fugaku_llm.planner.search import HEADROOM
+from fugaku_llm.site.figures import Figures
+
+_LAYOUTS_SHOWN = 8
+_LABEL_WIDTH = 12
+
+
+def size_text(count: float) -> str:
+    unit = min(4, max(2, (int(count).bit_length() - 1) // 10))
+    return f"{count / 1024**unit:,.1f} {'MGT'[unit - 2]}iB"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def _parts(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name} {size_text(size)}" for name, size in sizes.items() if size)
+
+
+def _recompute(layout: Figures) -> str:
+    stages = layout["recompute"]
+    return str(stages).lower() if stages else "false"
+
+
+def sheet(figures: Figures) -> str:
+    model, step, job = figures["model"], figures["step"], figures["job"]
+    days, hours = figures["days"], figures["node_hours"]
+    rows = {
+        "Model": [
+            f"{figures['parameters']:,} parameters",
+            "{layers} layers, hidden {hidden}, {heads} heads, context {context}, vocabulary "
+            "{vocab_size:,} padded to {padded_vocab_size:,}".format(**model),
+        ],
+        "Layout": [
+            "tensor {tensor} × pipeline {pipeline} × data {data} = {ranks:,} ranks, ZeRO {zero}, "
+            "threads {threads}".format(**figures),
+            "{micro_batches} × micro-batch {micro_batch} a step".format(**figures),
+            f"blocks by stage {figures['blocks_per_stage']}, recompute {_recompute(figures)}",
+        ],
+        "Memory": [
+            f"{size_text(figures['memory_per_rank_bytes'])} on the largest rank, "
+            f"{figures['ranks_per_node']:,} to a node of {size_text(figures['node_memory_bytes'])}",
+            _parts(figures["memory_bytes"]),
+            f"export takes {size_text(figures['export_memory_bytes'])}, and evaluation "
+            f"{size_text(figures['evaluation_memory_bytes'])}",
+        ],
+        "Step": [
+            _duration(figures["step_seconds"]),
+            ", ".join(
+                f"{name} {_duration(seconds)} ({seconds / figures['step_seconds']:.0%})"
+                for name, seconds in step.items()
+            ).replace("idle", "pipeline idle"),
+        ],
+        "Run": [
+            f"{_duration(86_400 * days)}, {hours:,.{2 if hours < 100 else 0}f} node-hours",
+            "{steps:,} steps, {tokens:,} tokens".format(**figures),
+        ],
+        "Disk": [size_text(sum(figures["disk_bytes"].values())), _parts(figures["disk_bytes"])],
+        "Job": [
+            f"{figures['nodes']:,} nodes in {job['queue'] or 'the default queue'}, "
+            f"node={job['shape']}",
+            f"{job['submissions']:,} × up to {job['hours']:g} hours",
+        ]
+        if job
+        else [],
+        "Assumed": figures["assumptions"],
+        "Refused": figures["problems"],
+    }
+    lines = [f"{figures['name']} on {figures['machine']} (modelled)", ""]
+    for label, texts in rows.items():
+        if label in ("Assumed", "Refused"):
+            texts = [
+                line for text in texts for line in textwrap.wrap(text, 88, subsequent_indent="  ")
+            ]
+        lines += [f"{'' if n else label:{_LABEL_WIDTH}}{line}" for n, line in enumerate(texts)]
+    if "layouts" in figures:
+        lines += _alternatives(figures)
+    return "\n".join(lines)
+
+
+def _alternatives(figures: Figures) -> list[str]:
+    asked, layouts, smaller = (figures[k] for k in ("nodes_asked", "layouts", "smaller_layouts"))
+    if not layouts:
+        return [
+            "",
+            f"On {asked:,} nodes, no layout fits in memory with {HEADROOM - 1:.0%} to spare. "
+            "Ask for more nodes, or raise train.threads so that fewer ranks share one.",
+        ]
+    lines = ["", f"Layouts for {asked:,} nodes, fastest first", *_table(layouts)]
+    if smaller:
+        lines += ["", "Faster still, on fewer nodes", *_table(smaller)]
+    best = layouts[0]
+    return [
+        *lines,
+        "",
+        f"The first is {best['speedup']:.2f} times as fast as the config's own layout:",
+        "  parallel: {{tensor: {tensor}, pipeline: {pipeline}, data: {data}, zero: {zero}, "
+        "recompute: {stages}, shape: null}}".format(**best, stages=_recompute(best)),
+        f"  train: {{micro_batch: {best['micro_batch']}}}",
+    ]
+
+
+def _table(layouts: list[Figures]) -> list[str]:
+    import pandas as pd
+
+    table = pd.DataFrame(
+        {
+            **{key: layout[key] for key in ("tensor", "pipeline", "data", "zero")},
+            "micro": layout["micro_batch"],
+            "recompute": _recompute(layout),
+            "nodes": f"{layout['nodes']:,}",
+            "queue": (layout["job"] or {"queue": "none"})["queue"] or "default",
+            "memory": size_text(layout["memory_per_rank_bytes"]),
+            "step": _duration(layout["step_seconds"]),
+            "idle": f"{layout['step']['idle'] / layout['step_seconds']:.0%}",
+            "run": _duration(86_400 * layout["days"]),
+            "speed-up": f"{layout['speedup']:.2f}",
+        }
+        for layout in layouts[:_LAYOUTS_SHOWN]
+    )
+    more = len(layouts) - _LAYOUTS_SHOWN
+    return [table.to_string(index=False), *[f"and {more} more with --json"] * (more > 0)]

@@ -1,0 +1,56 @@
+"""Real ranks, to hold the planner to."""
+
+import statistics
+from dataclasses import dataclass
+
+import numpy as np
+
+from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.planner.workload import Workload
+from fugaku_llm.train.launch.supervisor import launch
+
+
+def workload(layers, hidden, context, vocab_size, dropout=0.0, **settings):
+    model = Architecture(
+        layers=layers, hidden=hidden, heads=hidden // 64, context=context, vocab_size=vocab_size
+    )
+    train = {key: settings.pop(key) for key in TrainSettings.model_fields if key in settings}
+    parallel = ParallelSettings(**{"data": 1} | settings)
+    return Workload(model, TrainSettings(**train), parallel, dropout)
+
+
+def train_on_noise(work, steps):
+    """In a rank: each step's seconds, and the process's peak resident bytes."""
+    from fugaku_llm.model.weights import RandomWeights
+    from fugaku_llm.train.machine import peak_memory_bytes
+    from fugaku_llm.train.trainer import Trainer
+
+    model = work.architecture
+    trainer = Trainer(model, work.train, work.parallel, work.dropout)
+    trainer.load(RandomWeights(model, 1, 0.02))
+
+    def sample(number):
+        return np.random.default_rng(number).integers(model.vocab_size, size=model.context + 1)
+
+    seconds = [trainer.step(sample).seconds for _ in range(steps)]
+    return seconds, peak_memory_bytes(trainer.device)
+
+
+@dataclass(frozen=True)
+class _Task:
+    work: Workload
+    steps: int
+
+    def __call__(self, rank):
+        from fugaku_llm.train.agree import from_every_rank
+
+        seconds, peak = train_on_noise(self.work, self.steps)
+        # The first step maps memory.
+        return statistics.median(seconds[1:]), max(from_every_rank(peak))
+
+
+def measure(work, steps):
+    """A step's seconds, and the largest rank's peak."""
+    return launch(_Task(work, steps), work.train, work.parallel)

@@ -1,0 +1,71 @@
+"""The memory model against real ranks. Run with -s to see the figures."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import psutil
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fugaku_llm.bundle import ROOT
+from fugaku_llm.config.load import load_settings
+from fugaku_llm.kernels import Kernels
+from fugaku_llm.model.layers import GPT, Blueprint
+from fugaku_llm.model.tensor_parallel import TensorGroup
+from fugaku_llm.planner.memory import rank_memory, stage_memory
+from fugaku_llm.planner.workload import Workload
+from tests.planner.measure import measure, workload
+
+PRESET = ROOT / "config" / "presets" / "fugaku-13b.yaml"
+LAYOUTS = [
+    {},
+    {"micro_batch": 1},
+    {"tensor": 2, "dropout": 0.1},
+    {"pipeline": 2, "micro_batch": 1, "recompute": [0]},
+    {"data": 2},
+    {"data": 2, "zero": 2},
+    {"data": 2, "zero": 3},
+    {"data": 2, "kernels": "torch"},
+    {"data": 2, "tensor": 2, "pipeline": 2},
+]
+
+
+@given(st.integers(1, 5), st.sampled_from([1, 2, 3, 6]), st.integers(1, 5), st.integers(300, 900))
+def test_the_stages_hold_what_the_real_model_does(layers, tensor, pipeline, vocab_size):
+    pipeline = min(pipeline, layers)
+    work = workload(layers, 384, 8, vocab_size, tensor=tensor, pipeline=pipeline)
+    with torch.device("meta"):
+        model = GPT(Blueprint(work.architecture, Kernels(), TensorGroup(size=tensor)))
+    tied_copy = model.tokens.weight.numel() * (pipeline > 1)
+    real = sum(parameter.numel() for parameter in model.parameters()) + tied_copy
+    assert sum(stage.parameters for stage in work.stages) == real
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_memory_is_within_15_percent_of_real_ranks(layout):
+    work = workload(8, 512, 256, 8192, global_batch=4, **layout)
+    planned, (_, peak) = rank_memory(work).total, measure(work, steps=2)
+    print(f"{layout}: planned {planned / 1e6:.0f} MB, measured {peak / 1e6:.0f} MB")
+    assert planned == pytest.approx(peak, rel=0.15)
+
+
+@pytest.mark.full
+def test_memory_is_within_15_percent_of_the_13b_models_largest_rank():
+    work = Workload.of(load_settings([PRESET]))
+    planned = rank_memory(work)
+    if psutil.virtual_memory().available < 1.2 * planned.total:
+        pytest.skip(f"needs {1.2 * planned.total / 1e9:.0f} GB of free memory")
+    stage = next(stage for stage in work.stages if stage_memory(work, stage) == planned)
+    # Further micro-batches only take the place of earlier ones.
+    batch = stage.in_flight * work.parallel.data
+    shorter = replace(work, train=work.train.model_copy(update={"global_batch": batch}))
+    assert stage_memory(shorter, shorter.stages[stage.number]) == planned
+    command = ["-m", "tests.planner.lone_rank", PRESET, str(stage.number), str(stage.in_flight)]
+    output = subprocess.check_output([sys.executable, *command], cwd=ROOT, text=True)
+    peak = int(output.split()[-1])
+    print(f"stage {stage.number}: planned {planned.total:,} bytes, measured {peak:,}")
+    assert planned.total == pytest.approx(peak, rel=0.15)
