@@ -1,0 +1,43 @@
+"""`fugaku-llm doctor`."""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from fugaku_llm.config.load import load_settings
+from fugaku_llm.errors import UserError
+from fugaku_llm.site.doctor import diagnose
+from fugaku_llm.site.outlook import MACHINE_HELP, choose_machine
+
+
+def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    parser.add_argument(
+        "config", nargs="*", type=Path, help="files that merge in order onto the default config"
+    )
+    parser.add_argument("--machine", help=MACHINE_HELP)
+    parser.add_argument(
+        "--smoke", action="store_true", help="also train for a few steps in a one-node job"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    arguments = parser.parse_intermixed_args(words)
+
+    settings = load_settings(arguments.config)
+    machine = choose_machine(settings, arguments.machine)
+    if arguments.smoke and machine is None:
+        raise UserError("--smoke submits a job. Add a `site` section, or name a --machine.")
+    name, findings = machine.name if machine else "this machine", []
+    if not arguments.json:
+        print(f"{settings.name} on {name}\n")
+    for finding in diagnose(settings, machine, arguments.smoke):
+        findings.append(finding)
+        if not arguments.json:
+            print(f"{finding.verdict:11}{finding.check:13}{finding.text}", flush=True)
+    failed = sum(finding.verdict == "failed" for finding in findings)
+    if arguments.json:
+        checks = [asdict(finding) for finding in findings]
+        answer = {"format_version": 1, "machine": name, "ok": not failed, "checks": checks}
+        print(json.dumps(answer, indent=1))
+    if failed:
+        sys.exit(f"\n{failed} of {len(findings)} checks failed.")
