@@ -6,6 +6,7 @@ from typing import Any
 
 import gguf
 import numpy as np
+import tokenizers
 
 from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.errors import UserError
@@ -52,13 +53,14 @@ def _vocabulary(definition: dict[str, Any], size: int) -> list[tuple[str, float,
 
 def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     tokenizer = load_tokenizer(folder)
-    definition = json.loads((folder / JSON_FILE).read_text(encoding="utf-8"))
+    # Through the library, which fills in what older files leave out.
+    definition = json.loads(tokenizers.Tokenizer.from_file(str(folder / JSON_FILE)).to_str())
     model, splitter = definition["model"], definition["pre_tokenizer"] or {}
     pieces, scores, kinds = map(list, zip(*_vocabulary(definition, size), strict=True))
     if model["type"] == "BPE" and '"ByteLevel"' in json.dumps(definition["decoder"]):
         writer.add_tokenizer_model("gpt2")
         writer.add_tokenizer_pre("gpt-2")
-        writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in model["merges"]])
+        writer.add_token_merges([" ".join(pair) for pair in model["merges"]])
         exact = splitter.get("type") == "ByteLevel" and not splitter.get("add_prefix_space")
     elif not _BYTES.issubset(pieces):
         raise UserError(

@@ -19,12 +19,13 @@ from fugaku_llm.progress import Progress, log
 from fugaku_llm.shards.order import permute
 from fugaku_llm.store import Artifact, atomic_path, digest_of, sha256_of_file
 from fugaku_llm.tokenizer import Tokenizer
-from fugaku_llm.tokenizer.chat import Messages, encode_passages
+from fugaku_llm.tokenizer.chat import Messages, encode_passages, encode_prompt
 
 _UNSCORED = -100
 _TYPE = "<i4"
 _TOKENS, _INDEX = "tokens.bin", "index.npz"
 _FEWEST_TO_SPLIT = 5
+_TOO_LONG = "the prompt fills model.context"
 
 Span = tuple[int, int]
 """Where an example starts in the file of (input, target) pairs, and its length."""
@@ -71,16 +72,20 @@ def _write_source(
             whole = encode_example(tokenizer, messages)
             scored = np.flatnonzero(whole[:context, 1] != _UNSCORED)
             if not len(scored):
-                dropped["the prompt fills model.context"] += 1
+                dropped[_TOO_LONG] += 1
                 continue
             pairs = whole[: scored[-1] + 1]
             cut += len(pairs) < len(whole)
             examples.append((_prompt_key(messages), (file.tell() // pairs[0].nbytes, len(pairs))))
             file.write(pairs.tobytes())
     if not examples:
+        mend = "Mend its records, or remove it."
+        if dropped[_TOO_LONG]:
+            bare = len(encode_prompt(tokenizer, [{"role": "user", "content": ""}]))
+            mend = f"Raise model.context: the prompt format alone takes {bare} of {context} tokens."
         raise UserError(
             f"Instruct source '{name}' gives no example: "
-            f"{describe_reasons(dropped) or 'it holds no record'}. Mend its records, or remove it."
+            f"{describe_reasons(dropped) or 'it holds no record'}. {mend}"
         )
     records = len(examples) + dropped.total()
     return examples, {"name": name, "records": records, "cut": cut, "dropped": dict(dropped)}

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -116,13 +117,24 @@ def _conversation(named: Row) -> Conversation:
     return [{"role": role, "content": content} for role, content in turns]
 
 
-def _rows(path: Path, source: InstructionSource) -> Iterator[Row]:
+def _reading_options(path: Path, source: InstructionSource) -> Options:
     format = source.format
     if not format and kinds.kind_of(path.name) not in (*TABLES, kinds.ARCHIVE, kinds.BINARY):
         format = "jsonl"
     encoding = source.files.encoding
     options = Options(format, text_field=(), encoding=encoding, max_document_bytes=_LARGEST_RECORD)
-    for row in read_records(path, options):
+    if (format or kinds.kind_of(path.name)) == "csv":
+        # A column that must be there tells the header from title rows, and shows the separator.
+        given = filter(None, (source.fields.response, source.fields.messages))
+        for column in (*given, *_USUAL_NAMES["response"], *_USUAL_NAMES["messages"]):
+            with suppress(UserError):
+                next(read_records(path, guided := replace(options, text_field=(column,))), None)
+                return guided
+    return options
+
+
+def _rows(path: Path, source: InstructionSource) -> Iterator[Row]:
+    for row in read_records(path, _reading_options(path, source)):
         lists = [v for v in row.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
         wrapped = (rows for rows in lists if _is_record(_named(rows[0], source.fields)))
         inner = [row] if _is_record(_named(row, source.fields)) else next(wrapped, [row])

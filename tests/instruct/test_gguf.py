@@ -1,0 +1,73 @@
+"""GGUF files in a real llama.cpp."""
+
+from pathlib import Path
+
+import pytest
+
+from fugaku_llm.errors import UserError
+from fugaku_llm.tokenizer import load_tokenizer
+from fugaku_llm.tokenizer.chat import CHAT_TEMPLATE, TEMPLATE_FILE, prompt_text
+from tests.instruct.llama import both_greedily, llama_server, their_ids
+from tests.instruct.support import export_random, tokenizer, turns
+from tests.shards.tiny import prose
+from tests.tokenizer.support import bilingual, gpt2_folder, stock_tokenizer
+
+pytest.importorskip("gguf", reason="needs the extra `gguf`")
+
+TEXTS = [*prose("en", 5, seed=2), *prose("ja", 5, seed=2), " 𠮷🍣\n\tＡ </s> <0x41>"]
+LOSSLESS = {
+    "byte_fallback": True,
+    "normalization_rule_name": "identity",
+    "remove_extra_whitespaces": False,
+}
+
+
+def convert(ours, padding=0):
+    from fugaku_llm.model.gguf import write_gguf
+
+    folder = Path("model")
+    export_random(folder, ours, hidden=32, std=0.3, padding=padding)
+    (folder / TEMPLATE_FILE).write_text(CHAT_TEMPLATE, encoding="utf-8")
+    write_gguf(folder, Path("model.gguf"))
+
+
+def test_llama_cpp_continues_and_chats_as_transformers_does(workdir):
+    from transformers import AutoModelForCausalLM
+
+    ours = tokenizer()
+    convert(ours)
+    model = AutoModelForCausalLM.from_pretrained("model")
+    with llama_server("model.gguf") as ask:
+        for text in TEXTS:
+            assert their_ids(ask, text) == ours.encode(text)
+            assert ask("detokenize", tokens=ours.encode(text))["content"] == text
+        # Random weights would write stray bytes, which the server refuses to return.
+        stray = ours.is_fallback().nonzero()[0].tolist()
+        pairs = [
+            both_greedily(ask, model, ours.encode(text)[:20], 16, stray) for text in TEXTS[3:7]
+        ]
+        assert all(theirs == wanted for theirs, wanted in pairs), pairs
+        assert len({token for theirs, _ in pairs for token in theirs}) > 8
+        chat = turns("猫?", "犬", "the cat")
+        assert ask("apply-template", messages=chat)["prompt"] == prompt_text(chat)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "supplied",
+    [
+        lambda: load_tokenizer(gpt2_folder()),
+        lambda: stock_tokenizer(bilingual(), model_type="bpe", **LOSSLESS),
+    ],
+    ids=["gpt2", "sentencepiece-bpe"],
+)
+def test_supplied_tokenizers_keep_their_ids(workdir, supplied):
+    ours = supplied()
+    convert(ours, padding=3)
+    with llama_server("model.gguf") as ask:
+        assert [their_ids(ask, text) for text in TEXTS] == [ours.encode(text) for text in TEXTS]
+
+
+def test_a_tokenizer_without_bytes_is_refused(workdir):
+    with pytest.raises(UserError, match="cannot spell unknown characters"):
+        convert(stock_tokenizer(bilingual()))
