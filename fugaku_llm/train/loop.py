@@ -60,6 +60,7 @@ class Loop:
             run=plan.artifact.digest,
             layout=f"{settings.parallel}, ZeRO {settings.parallel.zero}",
             keep=settings.train.keep_checkpoints,
+            spared=self._to_score,
         )
         self._clock = Timekeeper(settings.train.save_every_minutes, deadline)
         self._peak: float | None = None

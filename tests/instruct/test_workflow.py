@@ -23,7 +23,7 @@ def test_a_chat_remembers_its_turns(workdir, monkeypatch, capsys):
 
     monkeypatch.setattr(pretrained, "answer", answer)
     export_random(workdir / "results/a/model", tokenizer())
-    with pytest.raises(SystemExit, match="'a' has no tuned model. Add `instruct`"):
+    with pytest.raises(SystemExit, match="'a' has no tuned model"):
         main(["generate", "--chat", "--model", "a"])
     export_random(tuned := workdir / "results/a/instruct/model", tokenizer())
     (tuned / TEMPLATE_FILE).write_text(CHAT_TEMPLATE, encoding="utf-8")
