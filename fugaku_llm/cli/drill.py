@@ -24,7 +24,7 @@ def _arguments(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Na
     add("--seed", type=int, default=1, metavar="N", help="default: %(default)s")
     add("--fault", action="append", choices=FAULTS, help="only this one; may be repeated")
     add("--rule", action="append", default=[], help="only in this one; may be repeated")
-    add("--to-end", type=int, default=7, metavar="N", help="run all later rules in each Nth trial")
+    add("--to-end", type=int, default=6, metavar="N", help="run all later rules in each Nth trial")
     add("--folder", type=Path, default=Path(), help="on whose file system to drill; default: here")
     arguments = parser.parse_args(words)
     if min(arguments.trials, arguments.to_end) < 1:

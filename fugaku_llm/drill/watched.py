@@ -10,12 +10,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import psutil
 
 from fugaku_llm.bundle import SNAKEFILE
 from fugaku_llm.drill.project import CONFIG_FILE
+from fugaku_llm.processes import signal_on_parent_death
 
 _HOOK = Path(__file__).with_name("hook")
 _PATIENCE_SECONDS = 900
@@ -53,6 +54,7 @@ class WatchedRun:
             text=True,
             errors="replace",
             start_new_session=True,
+            preexec_fn=signal_on_parent_death,
         )
         self._lines: list[str] = []
         self._reader = threading.Thread(target=self._lines.extend, args=[self.driver.stdout])
@@ -97,7 +99,7 @@ class WatchedRun:
         self._reader.join(_PATIENCE_SECONDS)
         return not self._reader.is_alive()
 
-    def __enter__(self) -> "WatchedRun":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

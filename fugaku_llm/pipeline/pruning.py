@@ -5,13 +5,13 @@ not understood here, and stays.
 """
 
 import os
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+from uuid import uuid4
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.pipeline.placement import queued_plans
@@ -85,10 +85,9 @@ def prune(
         for name in forget:
             _forget(name)
         # Renamed first, so that a kill leaves no half-deleted folder under its own name.
-        trash = Path(tempfile.mkdtemp(prefix=_TRASH, dir=STORE))
-        for folder in found.unneeded:
-            folder.rename(trash / folder.name)
-    remove(trash)
+        trash = [folder.rename(STORE / f"{_TRASH}{uuid4().hex}") for folder in found.unneeded]
+    for folder in trash:
+        remove(folder)
     return found, sizes
 
 

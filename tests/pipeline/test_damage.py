@@ -64,7 +64,7 @@ def recover(plan):
 @pytest.mark.parametrize(
     ("harm", "old"),
     [
-        (truncate, False),
+        pytest.param(truncate, False, marks=pytest.mark.full),
         (truncate, True),
         pytest.param(Path.unlink, False, marks=pytest.mark.full),
         pytest.param(Path.unlink, True, marks=pytest.mark.full),

@@ -70,6 +70,7 @@ def test_aozora_markup_vanishes_and_the_prose_stays(pieces):
 @pytest.mark.parametrize(
     "opener", ["［＃", "［＃［", "《", "〔a", "［＃割り注］", "※", "\n ", "［＃「"]
 )
+@pytest.mark.full
 def test_unclosed_aozora_markup_is_not_rescanned(opener):
     """Were the work quadratic, this would take minutes."""
     assert aozora.body_of(opener * (100_000 // len(opener)) + "終").endswith("終")
