@@ -288,7 +288,7 @@ def run_once(
     allocation = allocate(machine, hours=hours, compute_only=True)
     output.mkdir(parents=True)
     dispatcher = Dispatcher(machine, site)
-    command = f"{launcher[machine.scheduler]} {rank}"
+    command = f"PYTHONSAFEPATH=1 {launcher[machine.scheduler]} {rank}"
     dispatcher.add([Task(output.name, name, command, allocation)])
     try:
         while not (outcomes := dispatcher.step()):

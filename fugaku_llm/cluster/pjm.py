@@ -68,8 +68,8 @@ def _ending(row: dict[str, str]) -> Ending:
         ending = _BY_PJM_CODE.get(code, _OTHER_FAULT)
     elif state != "EXT":
         ending = {"CCL": _CANCELLED, "RJT": _REFUSED, "ERR": _OTHER_FAULT}[state]
-    elif code is None or status is None:
-        raise NoAnswer(f"pjstat gives no PC or EC for job {row['JOB_ID']}, which has ended")
+    elif code is None or status is None or "SN" not in row:
+        raise NoAnswer(f"pjstat gives no PC, EC or SN for job {row['JOB_ID']}, which has ended")
     elif signal:
         return Ending("failure", f"was killed by signal {signal}")
     elif status:

@@ -14,6 +14,8 @@ class Place(Section):
     """Memory. With `holds`, the least."""
     holds: Literal["sample", "export", "model"] | None = None
     """What decides the memory: the tokenizer's sample, one exported file, or the whole model."""
+    resumes: bool = False
+    """It keeps a journal beside its output, so on PJM it goes on after a time limit."""
 
 
 class _Places(Section):

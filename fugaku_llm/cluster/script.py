@@ -102,11 +102,13 @@ def _interpreter(path: str | None) -> str:
 
 
 def _pjm_environment(site: SiteSettings, entry: Entry) -> list[str]:
+    # The packages in ~/.local are the login nodes'.
+    setup = ["export PYTHONNOUSERSITE=1", *site.setup]
     if not site.environment:
-        return [*site.setup, _interpreter(site.python)]
+        return [*setup, _interpreter(site.python)]
     archive, target = quote(str(_absolute(site.environment))), '"$PJM_LOCALTMP/environment"'
     return [
-        *site.setup,
+        *setup,
         "# Imports from the shared file system would overload its metadata server.",
         f"llio_transfer {archive}",
         f"mpiexec -std-proc {entry.folder}/unpack/%/1000r/log \\",

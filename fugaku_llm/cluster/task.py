@@ -27,12 +27,14 @@ class Task:
     """How many such tasks may run side by side in one job."""
     outputs: tuple[Path, ...] = ()
     progress: Path | None = None
-    """A folder that gains an entry whenever the command saves work that it can continue from."""
+    """A file that grows, or a folder that gains an entry, whenever the command saves its work."""
 
 
-def progress_in(folder: Path | None) -> list[str]:
-    """Hidden entries are drafts."""
-    return sorted(path.name for path in folder.glob("[!.]*")) if folder else []
+def progress_in(path: Path | None) -> list[str]:
+    """A file's size, or a folder's entries, of which hidden ones are drafts."""
+    if path and path.is_file():
+        return [str(size)] if (size := path.stat().st_size) else []
+    return sorted(entry.name for entry in path.glob("[!.]*")) if path else []
 
 
 def packs(tasks: Iterable[Task]) -> Iterator[list[Task]]:

@@ -203,7 +203,9 @@ class Driver:
                     workflow.localrules(rule.name)
                 elif place:
                     give_resources(
-                        workflow, rule, *placement.resources(rule.name, threads_of(rule))
+                        workflow,
+                        rule,
+                        *placement.resources(rule.name, threads_of(rule), str(rule.output[0])),
                     )
         if self._dry_run:
             try:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from snakemake.io import apply_wildcards
+
 from fugaku_llm.cluster.allocation import Allocation, allocate, allocate_training
 from fugaku_llm.cluster.ledger import read_ledger
 from fugaku_llm.cluster.machine import GIB, load_machine
@@ -46,11 +48,14 @@ class Placement:
         self.machine = load_machine(self._site, profile)
         self.places = load_places(profile)
 
-    def resources(self, rule: str, threads: int) -> tuple[dict[str, Any], int]:
+    def resources(self, rule: str, threads: int, output: str) -> tuple[dict[str, Any], int]:
         """A queued rule's resources and threads. Refuses a job that would not fit."""
         resources, threads = self._needs(rule, threads)
         if self.machine.scheduler == "pjm":
             resources["pjm_direct"] = 1
+            if self.places[rule].resumes:
+                journal = str(Path(output).with_name(".journal"))
+                resources["pjm_progress"] = lambda wildcards: apply_wildcards(journal, wildcards)
         else:
             resources["slurm_account"] = self._site.group
         if self._plan.train.start and not self._plan.train.start.known_architecture():
@@ -82,6 +87,8 @@ class Placement:
         # A new name for each job: LLIO may show other nodes a replaced file's old content.
         folder = f"{STORE}/logs/ranks/$PJM_JOBID"
         options, lines = f"-std-proc {folder}/%/1000r/log", [f"mkdir -p {folder}"]
+        # Started in a checkout, `python -m` would import that instead of the staged environment.
+        lines.append("export PYTHONSAFEPATH=1")
         if allocation.shape:
             rankmap = (
                 f'"${PYTHON_VARIABLE}" -m fugaku_llm rankmap "${VCOORDFILE_VARIABLE}" '

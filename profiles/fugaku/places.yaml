@@ -6,6 +6,7 @@
 #   training  `small`, `large` or `site.queue` by the number of nodes, for the queue's whole limit
 #
 # `gib` is a job's memory. With `holds`, it is worked out from the config if that gives more.
+# A rule that `resumes` keeps a journal, and like training is sent again after a time limit.
 format_version: 1
 
 rules:
@@ -35,9 +36,9 @@ rules:
   fetch_tasks:          {place: login}
   fetch_reference:      {place: login}
   export_checkpoint:    {place: node, hours: 6, holds: model}
-  run_benchmarks:       {place: node, hours: 24, holds: model}
+  run_benchmarks:       {place: node, hours: 24, holds: model, resumes: true}
   fetch_mt_bench:       {place: login}
-  answer_mt_bench:      {place: node, hours: 24, holds: model}
+  answer_mt_bench:      {place: node, hours: 24, holds: model, resumes: true}
   judge_mt_bench:       {place: login}
   gather_scores:        {place: login}
 

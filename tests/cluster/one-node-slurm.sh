@@ -38,7 +38,14 @@ SlurmdParameters=config_overrides
 NodeName=$host NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000
 PartitionName=all Nodes=ALL Default=YES MaxTime=24:00:00 State=UP
 CONF
-mkdir "$folder/state" "$folder/spool"
+mkdir "$folder/state" "$folder/spool" "$folder/bin"
+# Snakemake's Slurm plugin drops SLURM_CONF inside a job, and these must still find this Slurm.
+for command in sacct sacctmgr sbatch scancel scontrol sinfo squeue srun sshare; do
+    printf '#!/bin/bash\nSLURM_CONF=%q exec %q "$@"\n' "$SLURM_CONF" "$(command -v $command)" \
+        > "$folder/bin/$command"
+done
+chmod +x "$folder"/bin/*
+PATH=$folder/bin:$PATH
 (umask 077; head -c 128 /dev/urandom > "$folder/key")
 
 daemons=()

@@ -112,11 +112,11 @@ def slurm(monkeypatch):
     pytest.importorskip("snakemake_executor_plugin_slurm")
     if not shutil.which("slurmctld", path=os.environ["PATH"] + ":/usr/sbin"):
         pytest.skip("needs slurmctld (Debian: slurm-wlm)")
-    command = [Path(__file__).with_name("one-node-slurm.sh"), "sh", "-c", 'echo "$SLURM_CONF"; cat']
+    command = [Path(__file__).with_name("one-node-slurm.sh"), "sh", "-c", 'echo "$PATH"; cat']
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
-        settings = run.stdout.readline().strip()
-        assert settings, "Slurm did not start"
-        monkeypatch.setenv("SLURM_CONF", settings)
+        path = run.stdout.readline().strip()
+        assert path, "Slurm did not start"
+        monkeypatch.setenv("PATH", path)
         monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
         yield
 
