@@ -30,9 +30,9 @@ lint: .venv/installed-dev
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | .venv/pyvenv.cfg
-	$(BIN)/python -m pip install --editable ".[bench]"
+	$(BIN)/python -m pip install --editable ".[bench,gguf,slurm,tasks]"
 	touch $@
 
 .venv/installed-dev: pyproject.toml | .venv/pyvenv.cfg
-	$(BIN)/python -m pip install --editable ".[bench,test,lint]"
+	$(BIN)/python -m pip install --editable ".[test,lint]"
 	touch .venv/installed $@

@@ -14,6 +14,7 @@ include: "workflow/rules/scores.smk"
 include: "workflow/rules/release.smk"
 include: "workflow/rules/report.smk"
 include: "workflow/rules/targets.smk"
+include: "workflow/rules/places.smk"
 
 
 rule all:

@@ -13,7 +13,7 @@ from fugaku_llm.bundle import DEFAULT_CONFIG, SNAKEFILE
 from fugaku_llm.config.load import load_settings, merge, read_config
 from fugaku_llm.store import STORE, atomic_path, digest_of
 
-_TARGETS = ("corpus", "tokenizer", "shards", "train", "export", "evaluate", "all")
+_TARGETS = ("corpus", "tokenizer", "shards", "train", "export", "gguf", "evaluate", "all")
 
 
 def config_files(given: Path | Sequence[Path] | None) -> list[Path]:

@@ -33,17 +33,26 @@ def _training(folder: RunFolder) -> dict[str, Any] | None:
     }
 
 
+def _tuning_folder(record: RunRecord) -> RunFolder | None:
+    manifests = record.stages["train"][1:]
+    folders = (RunFolder(manifest.parent) for manifest in manifests)
+    return next((folder for folder in folders if folder.started), None)
+
+
 def _status(record: RunRecord) -> dict[str, Any]:
     stages = {name: all(file.exists() for file in files) for name, files in record.stages.items()}
-    running = is_held(run_lock_file(record.name)) or is_held(record.train.lock)
+    tuning = _tuning_folder(record)
+    latest = tuning or record.train
+    running = is_held(run_lock_file(record.name)) or is_held(latest.lock)
     outcome = {"state": "finished" if all(stages.values()) else "running", "message": None}
     if not (running or all(stages.values())):
-        outcome = record.train.outcome() or outcome | {"state": "stopped"}
+        outcome = latest.outcome() or outcome | {"state": "stopped"}
     return {
         "name": record.name,
         **outcome,
         "stages": stages,
         "train": _training(record.train),
+        "tune": _training(tuning) if tuning else None,
         "earlier": [str(path) for path in record.earlier if path.exists()],
     }
 
@@ -53,7 +62,9 @@ def _describe(run: dict[str, Any]) -> str:
     for label, wanted in (("done", True), ("to do", False)):
         if names := [name for name, done in run["stages"].items() if done == wanted]:
             lines.append(f"  {label}: {', '.join(names)}")
-    if train := run["train"]:
+    for phase in ("train", "tune"):
+        if not (train := run[phase]):
+            continue
         loss = "not finite" if train["loss"] is None else f"{train['loss']:.3f}"
         parts = [f"step {train['step']:,} of {train['steps']:,}", f"loss {loss}"]
         parts.append(f"{train['tokens_per_second']:,.0f} tokens/s")
@@ -62,7 +73,7 @@ def _describe(run: dict[str, Any]) -> str:
             parts.append(
                 f"saved at step {train['checkpoint']}" if train["checkpoint"] else "unsaved"
             )
-        lines.append(f"  train: {', '.join(parts)}")
+        lines.append(f"  {phase}: {', '.join(parts)}")
     if run["message"]:
         lines.append(textwrap.indent(run["message"], "  "))
     if run["earlier"]:

@@ -35,25 +35,44 @@ def _activation() -> list[str]:
     return [f"  source {shlex.quote(os.path.relpath(script))}"]
 
 
+def _tuning_losses(plan: Plan) -> list[str]:
+    if not (plan.instruct and plan.instruct.train.finished):
+        return []
+    return [
+        f"  {row['source']} responses: {row['loss_before']:.2f} before tuning, "
+        f"{row['loss_after']:.2f} after"
+        for row in plan.instruct.train.facts()["responses"]
+        if None not in (row["loss_before"], row["loss_after"])
+    ]
+
+
+def _notes(plan: Plan) -> list[str]:
+    """What a reader of the scores must know, such as that prompts were cut."""
+    return plan.scores.table.facts()["notes"] if plan.scores else []
+
+
 def summarize(plan: Plan, target: str) -> str:
     folder = results_folder(plan)
     if target != "all":
         result, following = _RESULT_AND_NEXT_TARGET[target]
         table = f"{_mixture_table(plan)}\n\n" if target == "shards" else ""
-        return f"{table}Done: see {folder / result}. The next target is `{following}`."
+        done = f"{table}Done: see {folder / result}. The next target is `{following}`."
+        return "\n".join([*(_notes(plan) if target == "evaluate" else []), done])
     losses = [
         f"  {source}: {loss['value']:.2f} nats a token, against {loss['baseline']:.2f} for unigrams"
         for source, loss in plan.evaluation.facts()["heldout"].items()
-    ]
+    ] + _tuning_losses(plan)
     name = shlex.quote(plan.settings.name)
     return "\n".join(
         [
             f"Done. The results are in {folder}/",
             *(["Held-out loss:", *losses] if losses else []),
+            *_notes(plan),
             "Next:",
             *_activation(),
             f"  open {folder}/report.html in a browser",
             f'  fugaku-llm generate --model {name} "The history of"',
+            *([f"  fugaku-llm generate --model {name} --chat"] if plan.instruct else []),
             "  train on your own text: `fugaku-llm init my-project` writes a config to edit",
         ]
     )
