@@ -33,11 +33,17 @@ class Axis:
         low, high = min(finite), max(finite)
         if math.isclose(low, high, rel_tol=1e-4):
             low, high = (low - abs(low) / 10, high + abs(high) / 10) if low else (0, 1)
-        rough = max((high - low) / 5, 1 if whole else 0)
+        rough = max((high - low) / 5.1, 1 if whole else 0)
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)
         numbers = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
         return cls(low, high, [number * step for number in numbers])
+
+    @classmethod
+    def of_scores(cls, scores: pd.DataFrame) -> "Axis":
+        """Close around the values and chance, since from 0 to 1 an error bar would be a dot."""
+        reach = 3 * scores.stderr.fillna(0)
+        return cls.around([*scores["value"] - reach, *scores["value"] + reach, *scores.baseline])
 
     @classmethod
     def of_decades(cls, low: float, high: float) -> "Axis":

@@ -18,6 +18,8 @@ from fugaku_llm.report.scores import (
     checkpoint_charts,
     final_scores,
     heldout_scores,
+    mt_bench,
+    subtask_scores,
 )
 from fugaku_llm.report.settings import config_text, settings_of
 from fugaku_llm.report.training import Training
@@ -41,7 +43,10 @@ def write_report(plan: Plan) -> None:
         cautions=list(_cautions(training, mixture, sources, heldout)),
         training=training,
         heldout=heldout,
-        benchmarks=final_scores(benchmarks),
+        benchmarks=final_scores(benchmarks[benchmarks.task != "mt_bench"]),
+        subtasks=subtask_scores(plan),
+        mt_bench=mt_bench(plan),
+        score_notes=plan.scores.table.facts()["notes"] if plan.scores else [],
         checkpoints=checkpoint_charts(benchmarks, facts.steps),
         tuning=_tuning(plan),
         samples=read_json(plan.evaluation.path / "samples.json")["samples"],
@@ -64,7 +69,7 @@ def _cautions(
     repeated = mixture[mixture.epochs > MOST_USEFUL_EPOCHS]
     scored = set(heldout.task.str.removeprefix("heldout/"))
     findings = {
-        f"Read more than {MOST_USEFUL_EPOCHS} times, so partly memorised": [
+        f"Read more than {MOST_USEFUL_EPOCHS} times, so perhaps memorised": [
             f"{row.source} ({row.epochs:,.1f} times)" for row in repeated.itertuples()
         ],
         "One stage dropped most documents": [

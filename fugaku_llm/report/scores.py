@@ -1,13 +1,16 @@
 """A run's scores, from whichever stages it had."""
 
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from fugaku_llm.corpus.readers import read_records
 from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.report.charts import Chart, line_chart
 
-_HELDOUT = "heldout/"
+_MOST_CONVERSATIONS = 8
 _CHECKPOINT = r"step-\d+"
 _NUMBERS = ["value", "stderr", "baseline", "examples", "truncated"]
 _COLUMNS = ["model", "task", "metric", *_NUMBERS]
@@ -31,16 +34,43 @@ def heldout_scores(plan: Plan) -> pd.DataFrame:
     return parts[0].join(parts[1]).reset_index()
 
 
-def benchmark_scores(plan: Plan) -> pd.DataFrame:
-    """Of all models, the checkpoints included. Empty without benchmarks."""
+def benchmark_scores(plan: Plan, file: str = "all_scores.csv") -> pd.DataFrame:
+    """Of all models, the checkpoints included. MT-Bench is there by its mean alone."""
     if not (plan.scores and plan.scores.table.finished):
-        return pd.DataFrame(columns=_COLUMNS, dtype=object)
-    scores = _read(plan.scores.table.path / "all_scores.csv")
-    return scores[~scores.task.str.startswith(_HELDOUT)]
+        return pd.DataFrame(columns=[*_COLUMNS, "shots"], dtype=object)
+    scores = _read(plan.scores.table.path / file)
+    shots = {one["name"]: one["shots"] for one in plan.scores.table.facts()["benchmarks"]}
+    scores["shots"] = pd.to_numeric(scores.task.map(shots))
+    return scores[~scores.task.str.startswith(("heldout/", "mt_bench/"))]
 
 
 def final_scores(scores: pd.DataFrame) -> pd.DataFrame:
     return scores[~scores.model.str.fullmatch(_CHECKPOINT).astype(bool)]
+
+
+def subtask_scores(plan: Plan) -> pd.DataFrame:
+    return final_scores(benchmark_scores(plan, "subtask_scores.csv"))
+
+
+def mt_bench(plan: Plan) -> dict[str, Any] | None:
+    """The ratings by turn and category, and the first conversation of each category."""
+    if not (plan.scores and (bench := plan.scores.mt_bench)):
+        return None
+    scores = _read(plan.scores.table.path / "all_scores.csv")
+    questions = {q["question_id"]: q for q in read_records(bench.answers.path / "questions.jsonl")}
+    verdicts = read_records(bench.verdicts.path / "judgments.jsonl") if bench.verdicts else iter([])
+    ratings = {(one["question_id"], one["turn"]): one["score"] for one in verdicts}
+    conversations: dict[str, list[tuple[str, str, float | None]]] = {}
+    for answer in read_records(bench.answers.path / "answers.jsonl"):
+        question = questions[number := answer["question_id"]]
+        turns = enumerate(zip(question["turns"], answer["choices"][0]["turns"], strict=False), 1)
+        conversations.setdefault(
+            question["category"], [(*said, ratings.get((number, turn))) for turn, said in turns]
+        )
+    return plan.scores.table.facts()["mt_bench"] | {
+        "ratings": scores[scores.task.str.match("mt_bench(/|$)")],
+        "conversations": dict(islice(conversations.items(), _MOST_CONVERSATIONS)),
+    }
 
 
 def checkpoint_charts(scores: pd.DataFrame, last_step: int) -> list[Chart]:

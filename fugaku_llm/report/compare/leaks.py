@@ -21,7 +21,9 @@ TOO_SHORT = "too short to check"
 
 # Letters in a row that count as a match, as in `decontaminate`. A passage takes the widest it can.
 _WIDTHS = (50, 20)
-_MOST_MATCHED_SHARE = 0.2
+_MOST_MATCHED_OF_PASSAGE = 0.2
+# An edition in other kana spelling matches by little more than this, and an unrelated work by none.
+_MOST_MATCHED_OF_DOCUMENT = 0.1
 _BATCH_CHARACTERS = 200_000
 
 
@@ -36,8 +38,8 @@ def find_leaks(passages: pd.DataFrame, training: Iterable[Text], threads: int) -
     documents = counts.groupby(passages.document).transform("sum")
     reasons = pd.Series("", index=passages.index)
     reasons[counts["all"] < min(_WIDTHS)] = TOO_SHORT
-    for unit in (counts, documents):
-        reasons[unit.matched > _MOST_MATCHED_SHARE * unit["all"]] = SEEN
+    reasons[counts.matched > _MOST_MATCHED_OF_PASSAGE * counts["all"]] = SEEN
+    reasons[documents.matched > _MOST_MATCHED_OF_DOCUMENT * documents["all"]] = SEEN
     return reasons
 
 
