@@ -39,6 +39,7 @@ def _vocabulary(definition: dict[str, Any], size: int) -> list[tuple[str, float,
     """Each id's piece, score and kind, up to the model's size, which may be padded."""
     kinds, model = gguf.TokenType, definition["model"]
     entries = [(f"[PAD{token}]", _NEVER, int(kinds.UNUSED)) for token in range(size)]
+    scored: list[tuple[Any, ...]]
     if model["type"] == "Unigram":
         scored = [(token, *entry) for token, entry in enumerate(model["vocab"])]
     else:  # BPE numbers its pieces in the order in which it merges them.

@@ -1,6 +1,7 @@
 """To and from Transformers' `GPT2LMHeadModel`, a tensor at a time."""
 
 import json
+import pickle
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -152,5 +153,10 @@ def _open(path: Path) -> dict[str, Any]:
             return dict(torch.load(path, map_location="cpu", mmap=True, weights_only=True))
         file = safe_open(path, "pt")
         return {name: file.get_slice(name) for name in file.offset_keys()}
+    except (pickle.UnpicklingError, EOFError):
+        raise UserError(
+            f"model.init_from: {path} is damaged, or holds objects besides tensors, which could "
+            "run code. Use the model's safetensors files."
+        ) from None
     except (SafetensorError, RuntimeError, OSError) as error:
         raise UserError(f"model.init_from: cannot read {path} ({error}). Fetch it anew.") from None

@@ -18,6 +18,7 @@ from fugaku_llm.model.huggingface import HuggingFaceWeights
 from fugaku_llm.model.weights import RandomWeights, WeightSource
 from fugaku_llm.progress import Progress, log, start_logging
 from fugaku_llm.shards.examples import Examples
+from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.store.locks import FileLock
 from fugaku_llm.train.agree import from_rank_zero
 from fugaku_llm.train.checkpoints.index import METRICS
@@ -44,6 +45,7 @@ class Loop:
         )
         if self._leads:
             self._claim_folder()
+        self._data: Mixture | Examples
         self._architecture, self._data = plan.open(settings)
         self._tuning = isinstance(plan, TuningPlan)
         self._to_score = () if self._tuning else tuple(settings.evaluate.checkpoints)

@@ -8,6 +8,7 @@ from typing import Any
 from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError, plain_message
 from fugaku_llm.store import atomic_path, digest_of
+from fugaku_llm.store.contents import files_in
 from fugaku_llm.store.locks import is_held
 from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
 from fugaku_llm.train.checkpoints.index import METRICS, DamagedCheckpoint, verified_index
@@ -17,7 +18,7 @@ from fugaku_llm.train.launch.supervisor import launch
 from fugaku_llm.train.plan import TrainPlan
 from fugaku_llm.train.schedule import Schedule
 from fugaku_llm.train.timekeeper import deadline_of
-from fugaku_llm.train.tuning import TuningPlan, describe_tuning, write_response_losses
+from fugaku_llm.train.tuning import RESPONSES, TuningPlan, describe_tuning, write_response_losses
 
 _TELLING_SAMPLES = 64
 
@@ -144,4 +145,6 @@ def pretrain(settings: Settings, plan: TrainPlan | TuningPlan) -> None:
         plan.folder.write_outcome("paused", message)
         raise StoppedEarly(message)
     scores = {"responses": write_response_losses(plan)} if isinstance(plan, TuningPlan) else {}
-    plan.artifact.finish(steps=facts.steps, **scores)
+    # The whole folder shows in `results/`, so it may also hold files of the user's.
+    own = [plan.folder.description, plan.folder.metrics, *files_in(plan.folder.tokenizer)]
+    plan.artifact.finish([*own, *plan.folder.path.glob(RESPONSES)], steps=facts.steps, **scores)

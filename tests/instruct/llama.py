@@ -30,6 +30,7 @@ def llama_server(gguf):
         assert reply.ok, reply.text
         return reply.json()
 
+    ask.address = address
     try:
         while server.poll() is None:
             with suppress(requests.ConnectionError):
