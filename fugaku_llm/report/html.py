@@ -34,5 +34,9 @@ def render(template: str, **content: Any) -> str:
     names = ("compact", "duration", "fixed", "percent", "signed", "size")
     templates.filters |= {name: getattr(numbers, name) for name in names}
     templates.filters |= {"language": _language, "rows": _rows}
-    templates.globals |= {"axis_around": Axis.around, "axis_of_scores": Axis.of_scores, "colours": COLOURS}
+    templates.globals |= {
+        "axis_around": Axis.around,
+        "axis_of_scores": Axis.of_scores,
+        "colours": COLOURS,
+    }
     return _UNSHOWABLE.sub("\ufffd", templates.get_template(template).render(content))

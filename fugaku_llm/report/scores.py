@@ -7,6 +7,8 @@ from typing import Any
 import pandas as pd
 
 from fugaku_llm.corpus.readers import read_records
+from fugaku_llm.evaluate.mt_bench.files import ANSWERS, JUDGMENTS, QUESTIONS
+from fugaku_llm.evaluate.table import ALL_SCORES, SCORES, SUBTASKS
 from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.report.charts import Chart, line_chart
 
@@ -24,7 +26,7 @@ def _read(file: Path) -> pd.DataFrame:
 
 def heldout_scores(plan: Plan) -> pd.DataFrame:
     """A row for each source: `loss`, `loss_stderr`, `loss_baseline`, and the same of `bits`."""
-    scores = _read(plan.evaluation.path / "scores.csv").set_index("task")
+    scores = _read(plan.evaluation.path / SCORES).set_index("task")
     parts = [
         scores[scores.metric == metric][["value", "stderr", "baseline"]].set_axis(
             [name, f"{name}_stderr", f"{name}_baseline"], axis=1
@@ -34,7 +36,7 @@ def heldout_scores(plan: Plan) -> pd.DataFrame:
     return parts[0].join(parts[1]).reset_index()
 
 
-def benchmark_scores(plan: Plan, file: str = "all_scores.csv") -> pd.DataFrame:
+def benchmark_scores(plan: Plan, file: str = ALL_SCORES) -> pd.DataFrame:
     """Of all models, the checkpoints included. MT-Bench is there by its mean alone."""
     if not (plan.scores and plan.scores.table.finished):
         return pd.DataFrame(columns=[*_COLUMNS, "shots"], dtype=object)
@@ -49,19 +51,19 @@ def final_scores(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def subtask_scores(plan: Plan) -> pd.DataFrame:
-    return final_scores(benchmark_scores(plan, "subtask_scores.csv"))
+    return final_scores(benchmark_scores(plan, SUBTASKS))
 
 
 def mt_bench(plan: Plan) -> dict[str, Any] | None:
     """The ratings by turn and category, and the first conversation of each category."""
     if not (plan.scores and (bench := plan.scores.mt_bench)):
         return None
-    scores = _read(plan.scores.table.path / "all_scores.csv")
-    questions = {q["question_id"]: q for q in read_records(bench.answers.path / "questions.jsonl")}
-    verdicts = read_records(bench.verdicts.path / "judgments.jsonl") if bench.verdicts else iter([])
+    scores = _read(plan.scores.table.path / ALL_SCORES)
+    questions = {q["question_id"]: q for q in read_records(bench.answers.path / QUESTIONS)}
+    verdicts = read_records(bench.verdicts.path / JUDGMENTS) if bench.verdicts else iter([])
     ratings = {(one["question_id"], one["turn"]): one["score"] for one in verdicts}
     conversations: dict[str, list[tuple[str, str, float | None]]] = {}
-    for answer in read_records(bench.answers.path / "answers.jsonl"):
+    for answer in read_records(bench.answers.path / ANSWERS):
         question = questions[number := answer["question_id"]]
         turns = enumerate(zip(question["turns"], answer["choices"][0]["turns"], strict=False), 1)
         conversations.setdefault(

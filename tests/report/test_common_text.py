@@ -92,10 +92,10 @@ def test_other_editions_of_real_works_are_found(real_data):
     passages = passages_of(*(texts.pop() for texts in (*repeated, *unique)), size=1024)
     found = leaks(passages, *(text for texts in editions.values() for text in texts)) == SEEN
     whole = found.groupby(passages.document).all()
-    lost = [whole[f"s/{number}"] for number in range(len(repeated) + len(unique))]
-    caught, wrongly = sum(lost[: len(repeated)]), sum(lost[len(repeated) :])
-    print(f"left out: {caught} of {len(repeated)} editions, {wrongly} of {len(unique)} other works")
-    assert caught > 0.8 * len(repeated) and wrongly < 0.1 * len(unique)
+    is_edition = whole.index.str.removeprefix("s/").astype(int) < len(repeated)
+    caught, others = whole[is_edition].sum(), whole[~is_edition].sum()
+    print(f"left out: {caught} of {len(repeated)} editions, {others} of {len(unique)} other works")
+    assert caught > 0.8 * len(repeated) and others < 0.1 * len(unique)
 
 
 def table_for(documents, sizes, gaps):

@@ -129,7 +129,9 @@ def test_text_that_a_tokenizer_cannot_spell_is_left_out(plans, compare):
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(DOCUMENTS), model_prefix="lossy", vocab_size=60, minloglevel=2
     )
-    add_weights(stored_run("lossy", [source("en", DOCUMENTS)], tokenizer={"path": "lossy.model"}), 3)
+    add_weights(
+        stored_run("lossy", [source("en", DOCUMENTS)], tokenizer={"path": "lossy.model"}), 3
+    )
     unknown = english(101, 3) + "猫"
     source("mine", [english(100, 3), unknown])
     result = compare("plain", "lossy", "--text", "mine.jsonl")
