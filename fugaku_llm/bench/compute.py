@@ -4,10 +4,14 @@ import ctypes
 import os
 from argparse import ArgumentParser, ArgumentTypeError
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.errors import UserError
+from fugaku_llm.kernels.build import BuildError, compile_library
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,31 @@ def check_threads(threads: int) -> None:
         raise UserError(f"--threads {threads} is more than the {cores} cores this process may use.")
 
 
+def _unlock_mkl() -> None:
+    """MKL uses AVX-512 only on Intel's processors, which halves its speed on AMD's recent ones.
+
+    It asks through two functions, and the first loaded library that has them answers.
+    """
+    if not {"AuthenticAMD", "avx512f"} <= set(Path("/proc/cpuinfo").read_text().split()):
+        return
+    with TemporaryDirectory() as folder:
+        source, library = Path(folder, "intel.c"), Path(folder, "intel.so")
+        names = "mkl_serv_intel_cpu", "mkl_serv_intel_cpu_true"
+        source.write_text("".join(f"int {name}(void) {{ return 1; }}" for name in names))
+        try:
+            compile_library(["-fvisibility=default", str(source)], library)
+        except BuildError as error:
+            raise UserError(f"The peers cannot be given their best settings: {error}") from None
+        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+
+
+@cache
 def favour_peers() -> None:
-    """Have PyTorch ask for huge pages, and glibc keep freed ones, as our arena does."""
+    """Have PyTorch ask for huge pages, and glibc keep freed ones, as our arena does.
+
+    Call it before torch is imported.
+    """
+    _unlock_mkl()
     os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
     trim_threshold, mmap_max = -1, -4
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):

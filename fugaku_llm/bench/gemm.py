@@ -7,7 +7,7 @@ from statistics import geometric_mean
 import pandas as pd
 
 from fugaku_llm.bench import compute
-from fugaku_llm.bench.race import Race
+from fugaku_llm.bench.race import Clock, Job, Race
 from fugaku_llm.bench.result import BenchResult
 from fugaku_llm.progress import Progress
 
@@ -16,8 +16,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     compute.add_common_arguments(parser, ["tiny", "small"], "tenths of a second on each product")
 
 
+def _make_job(name: str, clock: Clock, threads: int, which: str, *sizes: int) -> Job:
+    compute.favour_peers()
+    from fugaku_llm.bench.products import product_job
+
+    return product_job(name, threads, which, *sizes)
+
+
 def run(arguments: Namespace) -> BenchResult:
-    from fugaku_llm.bench.products import PASSES, contestants, make_job
+    from fugaku_llm.bench.products import PASSES, contestants
     from fugaku_llm.kernels.tuning import tuned_library
 
     threads = arguments.threads
@@ -33,7 +40,7 @@ def run(arguments: Namespace) -> BenchResult:
     progress = Progress("gemm", len(products), "products")
     with Race(dict.fromkeys(names, 0.02), threads) as race, progress:
         for name, part, which, (tokens, inputs, outputs) in products:
-            race.prepare(make_job, threads, which, tokens, inputs, outputs)
+            race.prepare(_make_job, threads, which, tokens, inputs, outputs)
             flop = 2 * tokens * inputs * outputs
             calls = ceil(arguments.rounds / 10 * peak / max(flop, 1e8))
             seconds = {who: sum(t for t, _ in own) for who, own in race.run(calls).items()}

@@ -10,8 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from fugaku_llm.bench.compute import favour_peers
-from fugaku_llm.bench.race import Clock, Job
+from fugaku_llm.bench.race import Job
 from fugaku_llm.kernels.library import Library
 from fugaku_llm.kernels.tuning import tuned_library
 
@@ -65,13 +64,12 @@ class Layer:
 
 @cache
 def _set_up(threads: int) -> Library:
-    favour_peers()
     torch.set_num_threads(threads)
     threadpool_limits(threads, "blas")
     return tuned_library(threads)[0]
 
 
-def make_job(name: str, clock: Clock, threads: int, which: str, *sizes: int) -> Job:
+def product_job(name: str, threads: int, which: str, *sizes: int) -> Job:
     library = _set_up(threads)
     product = Layer.random(library, *sizes).product(name, library, which)
 

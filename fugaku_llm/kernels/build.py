@@ -61,7 +61,7 @@ def build(name: str, sources: Path = SOURCES, folder: Path = LIBRARIES) -> Path:
                 fcntl.flock(lock, fcntl.LOCK_EX)
             if not library.exists():
                 print(f"Compiling the {name} kernels", file=sys.stderr)
-                _compile([*flags, *map(str, source_files(sources))], library)
+                compile_library([*flags, *map(str, source_files(sources))], library)
             for old in set(folder.glob(f"{stem}-*.so")) - {library}:
                 old.unlink(missing_ok=True)
     except OSError as error:
@@ -77,7 +77,7 @@ def build_all() -> list[Path]:
         return list(pool.map(build, instruction_sets()))
 
 
-def _compile(arguments: list[str], library: Path) -> None:
+def compile_library(arguments: list[str], library: Path) -> None:
     compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
     draft = library.with_name(f"{uuid.uuid4().hex}.so.tmp")
     command = [*compiler, "-shared", "-fPIC", "-fvisibility=hidden", *arguments, "-o", str(draft)]

@@ -17,6 +17,9 @@ from fugaku_llm.kernels.weights import Weights
 
 # Each tile passes over the whole weight and its gradient, which smaller tiles would not repay.
 TILE_TOKENS = 384
+# Another rank's words may outweigh all of ours by more than a float can hold. Past e^40 ours count
+# for nothing either way.
+_NEGLIGIBLE_GAP = 40
 
 
 class LinearCrossEntropy(torch.autograd.Function):
@@ -57,15 +60,16 @@ class LinearCrossEntropy(torch.autograd.Function):
             losses[tile] = log_sums - picked
             if not differentiate:
                 continue
-            # The logits' gradient is factors * logits - share * one-hot. Applying both terms to
-            # the narrow operands saves another pass over the logits.
-            factors = ((maxima - log_sums).exp() * shares[tile])[:, None]
-            hit = shares[tile][ours, None]
+            # The logits' gradient is factors * (logits - totals * one-hot). Applying the factors
+            # to the narrow operands saves another pass over the logits.
+            totals = (log_sums - maxima).clamp(max=_NEGLIGIBLE_GAP).exp()
+            logits[ours, ids] -= totals[ours]
+            factors = (shares[tile] / totals)[:, None]
             grad_rows, grad_words = grad_x.flatten(0, -2)[tile], grad_weight[:count]
             library.gemm(logits, weights.operand(weight, transposed=False, rows=count), grad_rows)
-            grad_rows.mul_(factors).index_add_(0, ours, weight[ids] * -hit)
-            library.gemm(logits.T, rows * factors, grad_words, addend=grad_words if begin else None)
-            grad_words.index_add_(0, ids, rows[ours] * -hit)
+            grad_rows.mul_(factors)
+            scaled = torch.mul(rows, factors, out=library.empty(*rows.shape))
+            library.gemm(logits.T, scaled, grad_words, addend=grad_words if begin else None)
         if differentiate:
             ctx.weights, ctx.weight, ctx.gradients = weights, weight, (grad_x, grad_weight)
         return (losses * shares).sum()
@@ -83,4 +87,5 @@ class LinearCrossEntropy(torch.autograd.Function):
             total.add_(grad_weight, alpha=scale)
         else:
             total = grad_weight if scale == 1 else grad_weight.mul_(scale)
-        return None, grad_x.mul_(scale), ctx.weights.deliver(weight, total), *[None] * 4
+        grad_x = grad_x if scale == 1 else grad_x.mul_(scale)
+        return None, grad_x, ctx.weights.deliver(weight, total), *[None] * 4

@@ -201,7 +201,9 @@ class Embedding(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weights: Weights, tokens: Tensor, table: Tensor) -> Tensor:
         _save(ctx, weights, (table,), tokens)
-        return torch.embedding(table, tokens)
+        found = weights.library.empty(*tokens.shape, table.shape[1])
+        torch.index_select(table, 0, tokens.flatten(), out=found.flatten(0, -2))
+        return found
 
     @staticmethod
     @once_differentiable

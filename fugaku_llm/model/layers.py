@@ -95,7 +95,7 @@ class TokenTable(_Layer):
             return self.kernels.embedding(tokens, self.weight)
         ours = (tokens >= self.rows.start) & (tokens < self.rows.stop)
         found = self.kernels.embedding((tokens - self.rows.start) * ours, self.weight)
-        return self.ranks.leave(found * ours[..., None])
+        return self.ranks.leave(found.mul_(ours[..., None]))
 
 
 class Positions(_Layer):

@@ -27,7 +27,8 @@ class TensorGroup:
         return x if self.size == 1 else _Leave.apply(x, self)
 
     def summed(self, x: Tensor) -> Tensor:
-        total = x.clone(memory_format=torch.contiguous_format)
+        """In place: both operators meet only a product's fresh result, which nothing else holds."""
+        total = x.detach().contiguous()
         self.all_reduce(total, group=self.group)
         return total
 

@@ -55,15 +55,22 @@ INLINE void pack_line(const plan *p, const strip_packer *s, int64_t line) {
     if (sums) FOR_VECTORS(width, v_store(sums + at, v_add(v_load(sums + at), load(from + at, n))));
 }
 
-/* Packs the lines that the last call asked memory for, and asks for `lines` more. */
-INLINE void advance(const plan *p, strip_packer *s, int64_t lines) {
+/* Packs the lines that the last call wished for, and wishes for `lines` more. */
+INLINE void advance(const plan *p, strip_packer *s, int64_t lines, wish_list *wishes) {
     for (; s->copied < s->fetched; s->copied++) pack_line(p, s, s->copied);
-    for (int64_t end = min(s->lines, s->fetched + lines); s->fetched < end; s->fetched++)
-        prefetch(s->from + s->fetched * p->product->a.stride, s->width);
+    for (int64_t end = min(s->lines, s->fetched + lines); s->fetched < end; s->fetched++) {
+        const float *line = s->from + s->fetched * p->product->a.stride;
+        int64_t skew = (uintptr_t)line / sizeof *line % LINE;
+        wish_for(wishes, line - skew, s->width + skew);
+    }
 }
 
 static void finish_strip(const plan *p, strip_packer *s, int64_t first_row) {
-    while (s->copied < s->lines) advance(p, s, 4);
+    const int64_t ahead = 4, stride = p->product->a.stride;
+    for (; s->copied < s->lines; s->copied++) {
+        if (s->copied + ahead < s->lines) prefetch(s->from + (s->copied + ahead) * stride, s->width);
+        pack_line(p, s, s->copied);
+    }
     for (int64_t i = 0; s->sums && i < s->width; i++)
         p->product->row_sums[first_row + i] += s->sums[i];
 }
@@ -89,12 +96,9 @@ static void activate(const fk_product *g, int64_t row, int64_t rows, range colum
     }
 }
 
-/* Asks for a tile's lines from the right: a line it only begins in came with the tile before. */
-INLINE void prefetch_tile(const float *corner, int64_t stride) {
+INLINE void wish_for_tile(wish_list *wishes, const float *corner, int64_t stride) {
 #pragma GCC unroll 6
-    for (int i = 0; i < TILE_ROWS; i++)
-        for (int64_t j = PANEL - 1; j >= 0; j -= LINE)
-            __builtin_prefetch(corner + i * stride + j, 0, 2);
+    for (int i = 0; i < TILE_ROWS; i++) wish_for(wishes, corner + i * stride, PANEL);
 }
 
 /* Adds a[rows, depth] b[depth, columns] to c, given that block of b in panels. */
@@ -104,12 +108,14 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
     const bool first = depth.begin == 0, activating = g->activated && depth.end == g->k;
     const float *addend = first ? g->addend : g->c;
     float *sums = g->row_sums && columns.begin == 0 ? scratch + 2 * p->strip_floats : NULL;
+    wish_list wishes;
     tile t = {.depth = depth.end - depth.begin,
               .a_stride = p->a_stride,
               .a_transposed = g->a.layout == FK_TRANSPOSED,
               .b_stride = PANEL,
               .c_stride = g->c_stride,
-              .addend_stride = first ? g->addend_stride : g->c_stride};
+              .addend_stride = first ? g->addend_stride : g->c_stride,
+              .wishes = &wishes};
     const int64_t tiles = p->strip_rows / TILE_ROWS * ceil_div(columns.end - columns.begin, PANEL);
 
     float *strip = scratch, *spare = scratch + p->strip_floats;
@@ -130,12 +136,13 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
                 t.c = g->c + offset;
                 t.bias = first && g->bias ? g->bias + j : NULL;
                 t.addend = addend ? addend + i * t.addend_stride + j : NULL;
-                advance(p, &packer, pace);
-                prefetch_tile(t.c, t.c_stride);
-                if (t.addend && t.addend != t.c) prefetch_tile(t.addend, t.addend_stride);
-                if (activating) prefetch_tile(g->activated + offset, t.c_stride);
+                wishes.count = 0;
+                wish_for_tile(&wishes, t.c, t.c_stride);
+                if (t.addend && t.addend != t.c) wish_for_tile(&wishes, t.addend, t.addend_stride);
+                advance(p, &packer, pace, &wishes);
+                if (activating) wish_for_tile(&wishes, g->activated + offset, t.c_stride);
                 if (activating && g->preactivation)
-                    prefetch_tile(g->preactivation + offset, t.c_stride);
+                    wish_for_tile(&wishes, g->preactivation + offset, t.c_stride);
                 multiply_tile(&t, height, min(PANEL, columns.end - j));
                 t.b += panel_floats(p->depth);
             }

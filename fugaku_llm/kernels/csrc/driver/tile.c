@@ -33,6 +33,12 @@
         a##i += steps;                                                                             \
         __asm__("" : "+r"(a##i));                                                                  \
     }
+#define FOUR_STEPS                                                                                 \
+    {                                                                                              \
+        const int steps = 4;                                                                       \
+        STEP(0) STEP(1) STEP(2) STEP(3)                                                            \
+        EACH_ROW(MOVE_ON)                                                                          \
+    }
 #define ADD(i, j)                                                                                  \
     if (USED(i, j)) sum##i##j = v_add(sum##i##j, v_load(term + i * stride + j * LANES));
 #define STORE(i, j) if (USED(i, j)) v_store(c + i * c_stride + j * LANES, sum##i##j);
@@ -46,6 +52,11 @@ INLINE void prefetch_ahead(const float *b) {
         __builtin_prefetch(b + 8 * TILE_VECTORS * USUAL_LANES + j);
 }
 
+INLINE void prefetch_wish(const float *end) {
+#pragma GCC unroll 4
+    for (int j = 0; j < WISH_FLOATS; j += LINE) __builtin_prefetch(end - j, 0, 2);
+}
+
 INLINE void multiply(const tile *t, const int rows, const int vectors, const bool transposed) {
     const bool full = rows == TILE_ROWS && vectors == TILE_VECTORS;
     const int64_t a_stride = t->a_stride, b_stride = t->b_stride;
@@ -53,10 +64,12 @@ INLINE void multiply(const tile *t, const int rows, const int vectors, const boo
     int64_t left = t->depth;
     EACH_ROW(POINT)
     EACH_SUM(CLEAR)
-    for (const int steps = 4; full && left >= steps; left -= steps) {
-        STEP(0) STEP(1) STEP(2) STEP(3)
-        EACH_ROW(MOVE_ON)
+    const int64_t granted = full && t->wishes ? min(t->wishes->count, left / 4) : 0;
+    for (int64_t wish = 0; wish < granted; wish++) {
+        prefetch_wish(t->wishes->ends[wish]);
+        FOUR_STEPS
     }
+    for (left -= 4 * granted; full && left >= 4; left -= 4) FOUR_STEPS
     for (const int steps = 1; left >= steps; left -= steps) {
         STEP(0)
         EACH_ROW(MOVE_ON)

@@ -2,6 +2,7 @@
 #include <omp.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "common.h"
 
@@ -24,6 +25,8 @@ static uint64_t get_mode(void) { return 0; }
 static void set_mode(uint64_t mode) { (void)mode; }
 #endif
 
+enum { HUGE_PAGE = 2 << 20 };
+
 static pthread_key_t scratch_key;
 static _Thread_local int64_t scratch_capacity;
 
@@ -31,16 +34,24 @@ __attribute__((constructor)) static void create_scratch_key(void) {
     pthread_key_create(&scratch_key, free);
 }
 
-/* A thread keeps its scratch between calls, and touches it first, so it lies in local memory. */
+/* A thread keeps its scratch between calls, and touches it first, so it lies in local memory. In
+ * a huge page a packed block covers the cache's sets evenly, where small pages would collide. */
 static float *reserve_scratch(int64_t floats) {
     void *scratch = pthread_getspecific(scratch_key);
 #ifdef __SANITIZE_ADDRESS__
-    scratch_capacity = 0; /* a larger buffer from an earlier call would hide an overrun */
+    const int64_t page = 1;
+    scratch_capacity = 0; /* spare room would hide an overrun */
+#else
+    const int64_t page = HUGE_PAGE;
 #endif
     if (floats > scratch_capacity) {
         free(scratch);
-        if (posix_memalign(&scratch, 256, floats * sizeof(float))) scratch = NULL;
-        scratch_capacity = scratch ? floats : 0;
+        int64_t bytes = round_up(floats * sizeof(float), page);
+        if (posix_memalign(&scratch, HUGE_PAGE, bytes)) scratch = NULL;
+#ifdef MADV_HUGEPAGE
+        if (scratch) madvise(scratch, bytes, MADV_HUGEPAGE);
+#endif
+        scratch_capacity = scratch ? bytes / sizeof(float) : 0;
         pthread_setspecific(scratch_key, scratch);
     }
     return scratch;
