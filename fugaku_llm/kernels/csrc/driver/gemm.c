@@ -43,7 +43,7 @@ INLINE void pack_line(const plan *p, const strip_packer *s, int64_t line) {
     float *to = s->to + line * p->a_stride, *sums = s->sums;
     const int64_t width = s->width, tile_floats = p->tile_floats;
     if (p->product->a.layout != FK_TRANSPOSED) {
-        FOR_VECTORS(width, v_store(to + at, load(from + at, n)));
+        if (!A_IN_PLACE) FOR_VECTORS(width, v_store(to + at, load(from + at, n)));
         return;
     }
     int64_t i = 0;
@@ -128,6 +128,10 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
         next = (range){now.end, min(rows.end, now.end + p->strip_rows)};
         packer = begin_strip(p, next, depth, spare, sums);
         t.a = strip;
+        if (A_IN_PLACE && !t.a_transposed) {
+            t.a_stride = g->a.stride;
+            t.a = g->a.data + now.begin * t.a_stride + depth.begin;
+        }
         for (int64_t i = now.begin; i < now.end; i += TILE_ROWS, t.a += p->tile_floats) {
             int64_t height = min(TILE_ROWS, now.end - i);
             t.b = panels;
@@ -181,7 +185,10 @@ static void multiply_region(const void *argument, worker self) {
 
 int fk_gemm(const fk_context *context, const fk_product *g) {
     const fk_blocks *blocks = &context->blocks;
-    plan p = {.product = g, .depth = block_depth(blocks, g->k)};
+    /* A is packed once for each block's columns. If only this A is, wider blocks repay it. */
+    bool halve = A_IN_PLACE && g->a.layout == FK_TRANSPOSED && g->b.layout != FK_PACKED;
+    int64_t depth = halve ? ceil_div(blocks->depth, 2) : blocks->depth;
+    plan p = {.product = g, .depth = block_depth(depth, g->k)};
     /* A shallow block may be wider. With n = 0, one empty block still gives the row sums. */
     p.columns = round_up(max(1, min(g->n, blocks->columns * blocks->depth / p.depth)), PANEL);
     if (g->a.layout == FK_TRANSPOSED) {

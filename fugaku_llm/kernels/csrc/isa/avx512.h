@@ -2,8 +2,6 @@
 
 #include <immintrin.h>
 
-#include "x86_transpose.h"
-
 typedef __m512 vec;
 typedef __m512i bits;
 enum { LANES = 16, USUAL_LANES = 16, MAX_LANES = 16 };
@@ -49,3 +47,27 @@ INLINE bits b_mul(bits a, bits b) { return _mm512_mullo_epi32(a, b); }
 INLINE bits b_xor(bits a, bits b) { return _mm512_xor_si512(a, b); }
 INLINE bits b_shift(bits a, int count) { return _mm512_srli_epi32(a, count); }
 INLINE vec b_to_float(bits a) { return _mm512_cvtepi32_ps(a); }
+
+enum { SQUARE = 16 };
+
+INLINE void v_transpose(const float *from, int64_t from_stride, float *to, int64_t to_stride) {
+#pragma GCC unroll 4
+    for (int quarter = 0; quarter < 16; quarter += 4) {
+        /* Gathering every fourth row while loading saves the shuffles across 128-bit lanes. */
+        vec rows[4];
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++) {
+            const float *row = from + i * from_stride + quarter;
+            rows[i] = _mm512_castps128_ps512(_mm_loadu_ps(row));
+            rows[i] = _mm512_insertf32x4(rows[i], _mm_loadu_ps(row + 4 * from_stride), 1);
+            rows[i] = _mm512_insertf32x4(rows[i], _mm_loadu_ps(row + 8 * from_stride), 2);
+            rows[i] = _mm512_insertf32x4(rows[i], _mm_loadu_ps(row + 12 * from_stride), 3);
+        }
+        vec a = _mm512_unpacklo_ps(rows[0], rows[2]), b = _mm512_unpacklo_ps(rows[1], rows[3]);
+        vec c = _mm512_unpackhi_ps(rows[0], rows[2]), d = _mm512_unpackhi_ps(rows[1], rows[3]);
+        v_store(to + (quarter + 0) * to_stride, _mm512_unpacklo_ps(a, b));
+        v_store(to + (quarter + 1) * to_stride, _mm512_unpackhi_ps(a, b));
+        v_store(to + (quarter + 2) * to_stride, _mm512_unpacklo_ps(c, d));
+        v_store(to + (quarter + 3) * to_stride, _mm512_unpackhi_ps(c, d));
+    }
+}

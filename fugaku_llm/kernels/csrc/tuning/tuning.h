@@ -1,8 +1,9 @@
 /* Tile and block sizes for each instruction set.
  *
  * A tile is TILE_ROWS x TILE_VECTORS accumulators. LINE is a cache line in floats, and CORE_GROUP
- * the number of consecutive threads that share an L2 cache. `bench tune` replaces the blocks:
- * {depth, columns, strip, queries, keys}.
+ * the number of consecutive threads that share an L2 cache. With A_IN_PLACE, only a transposed A is
+ * packed; that needs an L1 of more ways than a tile has rows, since they may all fall in one set.
+ * `bench tune` replaces the blocks: {depth, columns, strip, queries, keys}.
  */
 #pragma once
 
@@ -13,19 +14,19 @@ enum { TILE_ROWS = 6 };
  * operands, and take 10 loads for 12 cycles of FMLA. A row of a panel is one 256-byte line.
  * Twelve cores share 8 MiB of L2, so each keeps its block of B to 384 KiB, and a strip of 192
  * rows is three whole lines wide. */
-enum { TILE_VECTORS = 4, LINE = 64, CORE_GROUP = 12 };
+enum { TILE_VECTORS = 4, LINE = 64, CORE_GROUP = 12, A_IN_PLACE = 0 };
 #define DEFAULT_BLOCKS {256, 384, 192, 64, 96}
 #elif defined(FK_AVX512)
-/* 32 registers and 1 MiB of L2, as on Skylake-SP and Zen 4. */
-enum { TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1 };
-#define DEFAULT_BLOCKS {256, 512, 48, 64, 96}
+/* 32 registers and 1 MiB of L2, as on Skylake-SP and Zen 4 and 5. */
+enum { TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1, A_IN_PLACE = 1 };
+#define DEFAULT_BLOCKS {512, 256, 96, 64, 96}
 #elif defined(FK_NEON)
 /* 32 registers and 1 MiB of L2, as on Neoverse. */
-enum { TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1 };
+enum { TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1, A_IN_PLACE = 0 };
 #define DEFAULT_BLOCKS {256, 512, 48, 64, 96}
 #else
 /* 16 registers. So narrow a tile reads B slowly enough to stream it from L3, and on Zen the larger
  * block then measures faster than one that fits in L2. */
-enum { TILE_VECTORS = 2, LINE = 16, CORE_GROUP = 1 };
+enum { TILE_VECTORS = 2, LINE = 16, CORE_GROUP = 1, A_IN_PLACE = 0 };
 #define DEFAULT_BLOCKS {512, 512, 48, 64, 96}
 #endif
