@@ -2,7 +2,8 @@
  *
  * A packed block of B stays in cache while all of A passes it, six rows at a time in L1. That
  * order walks c along its rows, and lets the activation run on rows that are still in L1. A is
- * packed strip by strip, a little after each tile, so its cache misses hide behind the arithmetic.
+ * fetched and packed strip by strip, a little with each tile, so its cache misses hide behind the
+ * arithmetic.
  */
 #include <string.h>
 
@@ -16,7 +17,7 @@ enum { SLOT = 8 };
 
 typedef struct {
     const fk_product *product;
-    int64_t depth, columns, strip_rows;
+    int64_t depth, panel_depth, columns, strip_rows;
     int64_t a_stride, tile_floats; /* in a packed strip: tile.a_stride, and from tile to tile */
     int64_t strip_floats, block_floats;
 } plan;
@@ -68,7 +69,8 @@ INLINE void advance(const plan *p, strip_packer *s, int64_t lines, wish_list *wi
 static void finish_strip(const plan *p, strip_packer *s, int64_t first_row) {
     const int64_t ahead = 4, stride = p->product->a.stride;
     for (; s->copied < s->lines; s->copied++) {
-        if (s->copied + ahead < s->lines) prefetch(s->from + (s->copied + ahead) * stride, s->width);
+        int64_t later = s->copied + ahead;
+        if (later < s->lines) prefetch(s->from + later * stride, s->width);
         pack_line(p, s, s->copied);
     }
     for (int64_t i = 0; s->sums && i < s->width; i++)
@@ -148,7 +150,7 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
                 if (activating && g->preactivation)
                     wish_for_tile(&wishes, g->preactivation + offset, t.c_stride);
                 multiply_tile(&t, height, min(PANEL, columns.end - j));
-                t.b += panel_floats(p->depth);
+                t.b += panel_floats(p->panel_depth);
             }
             if (activating) activate(g, i, height, columns);
         }
@@ -161,7 +163,7 @@ static void multiply_region(const void *argument, worker self) {
     const plan *p = argument;
     const fk_product *g = p->product;
     const bool packed = g->b.layout == FK_PACKED;
-    const int64_t panel_stride = panel_floats(p->depth);
+    const int64_t panel_stride = panel_floats(p->panel_depth);
     region mine = thread_region(g->m, max(1, g->n), packed, self.index, self.count);
     int64_t width = mine.columns.end - mine.columns.begin, blocks = ceil_div(width, p->columns);
     if (mine.rows.begin == mine.rows.end) return;
@@ -173,8 +175,9 @@ static void multiply_region(const void *argument, worker self) {
             range depth = {level * p->depth, min(g->k, (level + 1) * p->depth)};
             const float *panels = self.scratch;
             if (packed) {
-                int64_t panel = level * ceil_div(g->n, PANEL) + columns.begin / PANEL;
-                panels = g->b.data + panel * panel_stride;
+                int64_t above = depth.begin / p->panel_depth * ceil_div(g->n, PANEL);
+                panels = g->b.data + (above + columns.begin / PANEL) * panel_stride +
+                         depth.begin % p->panel_depth * PANEL;
             } else {
                 pack_block(&g->b, depth, columns, self.scratch, panel_stride);
             }
@@ -185,10 +188,12 @@ static void multiply_region(const void *argument, worker self) {
 
 int fk_gemm(const fk_context *context, const fk_product *g) {
     const fk_blocks *blocks = &context->blocks;
-    /* A is packed once for each block's columns. If only this A is, wider blocks repay it. */
-    bool halve = A_IN_PLACE && g->a.layout == FK_TRANSPOSED && g->b.layout != FK_PACKED;
-    int64_t depth = halve ? ceil_div(blocks->depth, 2) : blocks->depth;
-    plan p = {.product = g, .depth = block_depth(depth, g->k)};
+    plan p = {.product = g, .depth = block_depth(blocks, g->k)};
+    p.panel_depth = p.depth;
+    /* A is packed again for each block's columns, so where that is the exception, blocks are half
+     * as deep and twice as wide. A packed B is then read half a panel at a time. */
+    if (A_IN_PLACE && g->a.layout == FK_TRANSPOSED && 2 * p.depth > blocks->depth) p.depth /= 2;
+    if (g->b.layout != FK_PACKED) p.panel_depth = p.depth;
     /* A shallow block may be wider. With n = 0, one empty block still gives the row sums. */
     p.columns = round_up(max(1, min(g->n, blocks->columns * blocks->depth / p.depth)), PANEL);
     if (g->a.layout == FK_TRANSPOSED) {

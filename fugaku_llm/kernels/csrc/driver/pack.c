@@ -72,11 +72,11 @@ static void pack_columns(const void *argument, worker self) {
 }
 
 int64_t fk_packed_floats(const fk_context *context, int64_t k, int64_t n) {
-    int64_t depth = block_depth(context->blocks.depth, k);
+    int64_t depth = block_depth(&context->blocks, k);
     return ceil_div(k, depth) * ceil_div(n, PANEL) * panel_floats(depth);
 }
 
 void fk_pack(const fk_context *context, int64_t k, int64_t n, const fk_matrix *b, float *packed) {
-    packing job = {k, n, block_depth(context->blocks.depth, k), b, packed};
+    packing job = {k, n, block_depth(&context->blocks, k), b, packed};
     run_workers(threads_for(context, k * n), 0, pack_columns, &job);
 }

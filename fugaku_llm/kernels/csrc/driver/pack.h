@@ -12,8 +12,8 @@ void transpose(const float *from, int64_t from_stride, int64_t rows, int64_t wid
                int64_t to_stride);
 
 /* The depth of the blocks into which k is cut: as even as can be, in whole squares. */
-INLINE int64_t block_depth(int64_t most, int64_t k) {
-    return k ? round_up(ceil_div(k, ceil_div(k, most)), SQUARE) : SQUARE;
+INLINE int64_t block_depth(const fk_blocks *blocks, int64_t k) {
+    return k ? round_up(ceil_div(k, ceil_div(k, blocks->depth)), SQUARE) : SQUARE;
 }
 
 /* A packed block of B is a run of panels, each [depth][PANEL]. One spare row keeps the panels
