@@ -76,7 +76,10 @@ class WatchedRun:
                 writer = psutil.Process(int(pid))
                 line = [writer, *writer.parents()]
                 below = line[: [process.pid for process in line].index(self.driver.pid)]
-                yield Write(action, below[-1] if below else None, len(below) > 1)
+                # Which links a job adds to results/ depends on when its driver started, and a
+                # job's writes must be numbered alike in every run.
+                if not (below and action.startswith("symlink")):
+                    yield Write(action, below[-1] if below else None, len(below) > 1)
 
     def release(self) -> None:
         """Let all writers go on, unwatched from now on."""
