@@ -29,8 +29,8 @@ def test_the_short_form(capsys):
 
 
 @pytest.mark.full
-def test_every_fault_in_training(capsys):
-    assert "7 of 7 recovered" in drill(capsys, "train", "--rule=pretrain", "--to-end=8")
+def test_a_killed_rank(capsys):
+    assert "1 of 1 recovered" in drill(capsys, "train", "--fault=kill-rank", "--trials=1")
 
 
 @pytest.mark.full

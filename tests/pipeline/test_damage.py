@@ -65,7 +65,7 @@ def recover(plan):
     ("harm", "old"),
     [
         pytest.param(truncate, False, marks=pytest.mark.full),
-        (truncate, True),
+        pytest.param(truncate, True, marks=pytest.mark.full),
         pytest.param(Path.unlink, False, marks=pytest.mark.full),
         pytest.param(Path.unlink, True, marks=pytest.mark.full),
         (flip_a_bit, False),
@@ -102,6 +102,7 @@ def test_a_sound_store_is_left_alone_even_when_copied(old, caplog, monkeypatch):
     assert files_of(*Path("store").glob("*-*")) == before and not caplog.text
 
 
+@pytest.mark.full
 def test_working_files_may_be_deleted_until_they_are_needed():
     plan = make_data(plan_of(corpus={"part_bytes": 1_500}))
     graph, heldout = JobGraph(plan.corpus), plan.corpus.heldout.artifact
