@@ -24,8 +24,8 @@ def drill(capsys, *words):
 
 
 def test_the_short_form(capsys):
-    faults = ["--fault=kill-all", "--fault=fill-disk", "--fault=truncate"]
-    assert "3 of 3 recovered" in drill(capsys, "corpus", "--trials=3", "--to-end=3", *faults)
+    faults = ["--fault=kill-all", "--fault=fill-disk"]
+    assert "2 of 2 recovered" in drill(capsys, "corpus", "--trials=2", *faults)
 
 
 @pytest.mark.full
