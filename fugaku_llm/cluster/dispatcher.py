@@ -200,7 +200,7 @@ class Dispatcher:
 
     def _statuses(self, scheduler: Scheduler, jobs: list[_Job]) -> dict[str, Status]:
         if nameless := [job for job in jobs if job.entry.id is None]:
-            ids_by_name = {status.name: status.id for status in scheduler.statuses([])}
+            ids_by_name = scheduler.ids_by_name()
             for job in nameless:
                 if job.entry.name in ids_by_name:
                     job.entry = job.entry.save(id=ids_by_name[job.entry.name])
@@ -208,25 +208,26 @@ class Dispatcher:
         return {status.id: status for status in scheduler.statuses(ids)} if ids else {}
 
     def _ending(self, job: _Job, status: Status | None) -> Ending | None:
-        entry = job.entry
+        entry, scheduler = job.entry, self._schedulers[job.entry.scheduler]
         if status is None:
             job.missing_since = self._now() if job.missing_since is None else job.missing_since
             if self._now() - job.missing_since < 60 * self._site.missing_minutes:
                 return None
-            ending = Ending("fault", "is in none of the scheduler's lists")
-        elif status.ending is None:
+            if entry.id:
+                # Never two at once: it may only be hidden.
+                scheduler.cancel([entry.id])
+            return Ending("fault", "is in none of the scheduler's lists")
+        if status.ending is None:
             if job.inherited:
                 log.info("Found job %s again. It keeps the settings it was sent with.", entry)
             if status.held and not job.held:
                 log.warning("Job %s is on hold, and waits for `pjrls %s`.", entry, entry.id)
             job.inherited, job.missing_since, job.held = False, None, status.held
-            return None
-        else:
-            ending = status.ending
-        if ending.kind == "fault" and entry.id:
-            # Never two at once: a lost job may only be hidden, and one in ERR stays queued.
-            self._schedulers[entry.scheduler].cancel([entry.id])
-        return ending
+        elif status.ending.kind == "fault":
+            # One in PJM's state ERR stays in the queue until it is deleted.
+            with suppress(NoAnswer):
+                scheduler.cancel([status.id])
+        return status.ending
 
     def _conclude(self, job: _Job, ending: Ending) -> list[Outcome]:
         entry, outcomes, again = job.entry, [], []

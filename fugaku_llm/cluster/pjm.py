@@ -1,7 +1,7 @@
 """Fujitsu's job manager: `pjsub`, `pjstat` and `pjdel`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fugaku_llm.cluster.scheduler import (
@@ -107,6 +107,16 @@ def read_statuses(output: str) -> list[Status]:
     return [_status(row) for row in _rows(output)]
 
 
+def _pjstat(items: Iterable[str], *arguments: str) -> str:
+    answer = ask("pjstat", "-v", "--choose", ",".join(items), *arguments)
+    text = answer.stdout + answer.stderr
+    # The status of an empty list is not documented.
+    empty = answer.returncode == 1 and not text.strip()
+    if "[ERR.]" in text or (answer.returncode and not empty):
+        raise NoAnswer(said(answer))
+    return answer.stdout
+
+
 class Pjm:
     def submit(self, script: Path) -> str:
         answer = ask_to_submit("pjsub", str(script))
@@ -123,15 +133,18 @@ class Pjm:
 
     def statuses(self, ids: Sequence[str]) -> list[Status]:
         found: list[Status] = []
-        for start in range(0, len(ids) or 1, _IDS_IN_A_QUESTION):
+        for start in range(0, len(ids), _IDS_IN_A_QUESTION):
             batch = ids[start : start + _IDS_IN_A_QUESTION]
             # In this order, a job that ends between the two questions is still seen.
-            listed = self._list(*batch)
-            rest = sorted(set(batch) - {status.id for status in listed})
-            if rest or not ids:
-                listed += self._list("-H", *([f"day={_HISTORY_DAYS}"] if ids else []), *rest)
-            found += listed
+            found += read_statuses(_pjstat(_ITEMS, *batch))
+            if rest := sorted(set(batch) - {status.id for status in found}):
+                found += read_statuses(_pjstat(_ITEMS, "-H", f"day={_HISTORY_DAYS}", *rest))
         return found
+
+    def ids_by_name(self) -> dict[str, str]:
+        text = _pjstat(("jid", "jnam")) + "\n" + _pjstat(("jid", "jnam"), "-H")
+        rows = re.findall(r"^ *([0-9]+) +(\S+)", text, re.MULTILINE)
+        return {name: number for number, name in rows}
 
     def cancel(self, ids: Sequence[str]) -> None:
         answer = ask("pjdel", *ids)
@@ -139,12 +152,3 @@ class Pjm:
         # These say that the job is gone, or on its way out.
         if answer.returncode and not (codes and codes <= {"0112", "0113"}):
             raise NoAnswer(said(answer))
-
-    def _list(self, *arguments: str) -> list[Status]:
-        answer = ask("pjstat", "-v", "--choose", ",".join(_ITEMS), *arguments)
-        text = answer.stdout + answer.stderr
-        # The status of an empty list is not documented.
-        empty = answer.returncode == 1 and not text.strip()
-        if "[ERR.]" in text or (answer.returncode and not empty):
-            raise NoAnswer(said(answer))
-        return read_statuses(answer.stdout)

@@ -46,7 +46,10 @@ class Scheduler(Protocol):
         """The new job's id."""
 
     def statuses(self, ids: Sequence[str]) -> list[Status]:
-        """Of those jobs that it knows, living or ended. With no ids, of all recent ones."""
+        """Of those jobs that it knows, living or ended."""
+
+    def ids_by_name(self) -> dict[str, str]:
+        """Of the user's living and recent jobs."""
 
     def cancel(self, ids: Sequence[str]) -> None:
         """A job that has ended already is no error."""

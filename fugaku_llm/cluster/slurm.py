@@ -43,6 +43,18 @@ def _statuses(output: str) -> list[Status]:
     return [Status(number, name, _ENDINGS.get(state)) for number, state, name in rows]
 
 
+def _queued() -> list[Status]:
+    """All the user's: given ids, squeue fails if it has forgotten them."""
+    return _statuses(_output("squeue", "--me", "-h", "--states=all", "--format=%i|%T|%j"))
+
+
+def _accounted(*options: str) -> list[Status]:
+    answer = ask("sacct", "-n", "-X", "-P", "--format=JobIDRaw,State,JobName", *options)
+    if answer.returncode and "storage is disabled" not in answer.stderr:
+        raise NoAnswer(said(answer))
+    return _statuses(answer.stdout)
+
+
 class Slurm:
     def submit(self, script: Path) -> str:
         answer = ask_to_submit("sbatch", "--parsable", str(script))
@@ -54,16 +66,12 @@ class Slurm:
         raise (Refused if answer.stderr and not passing else NoAnswer)(said(answer))
 
     def statuses(self, ids: Sequence[str]) -> list[Status]:
-        # Given ids, squeue fails if it has forgotten them.
-        listed = _statuses(_output("squeue", "--me", "-h", "--states=all", "--format=%i|%T|%j"))
+        listed = [status for status in _queued() if status.id in ids]
         rest = sorted(set(ids) - {status.id for status in listed})
-        if rest or not ids:
-            chosen = [f"--jobs={','.join(rest)}"] if ids else []
-            answer = ask("sacct", "-n", "-X", "-P", "--format=JobIDRaw,State,JobName", *chosen)
-            if answer.returncode and "storage is disabled" not in answer.stderr:
-                raise NoAnswer(said(answer))
-            listed += _statuses(answer.stdout)
-        return [status for status in listed if status.id in ids or not ids]
+        return listed + _accounted(f"--jobs={','.join(rest)}") if rest else listed
+
+    def ids_by_name(self) -> dict[str, str]:
+        return {status.name: status.id for status in _queued() + _accounted()}
 
     def cancel(self, ids: Sequence[str]) -> None:
         _output("scancel", *ids)

@@ -84,13 +84,13 @@ def _outwait_slurm_jobs(poll_seconds: float) -> None:
 
 
 def _check_slurm_paths() -> None:
-    for path in (Path.cwd(), SCRIPTS, Path(sys.executable)):
-        # The plugin does not quote the interpreter at all.
-        if found := re.search(
-            r"""['"`$%\\\n]""" + "| " * (path == Path(sys.executable)), str(path)
-        ):
+    unquotable = "'\"`$%\\\n"
+    # The plugin does not quote the interpreter at all.
+    paths = {Path.cwd(): unquotable, SCRIPTS: unquotable, Path(sys.executable): unquotable + " "}
+    for path, characters in paths.items():
+        if found := next((c for c in str(path) if c in characters), None):
             raise UserError(
-                f"Snakemake's Slurm plugin cannot pass on the {found[0]!r} in {path}. "
+                f"Snakemake's Slurm plugin cannot pass on the {found!r} in {path}. "
                 "Use a folder without it."
             )
 
@@ -186,10 +186,8 @@ class Driver:
                 prelude = placement.prelude(rule)
             if placement.is_dispatched(rule):
                 python = f'"${PYTHON_VARIABLE}"'
-        words = (
-            f"{prelude}exec {python} {shlex.join(map(str, (SCRIPTS / script, self._plan_file)))}"
-        )
-        literal = words.replace("{", "{{").replace("}", "}}")
+        files = shlex.join(map(str, (SCRIPTS / script, self._plan_file)))
+        literal = f"{prelude}exec {python} {files}".replace("{", "{{").replace("}", "}}")
         quoted = [argument.replace("}", ":q}") for argument in arguments]
         return " ".join([literal, "{output[0]:q} {log[0]:q}", *quoted])
 
@@ -202,11 +200,9 @@ class Driver:
                 if (place := placement.places.get(rule.name)) and place.place == "login":
                     workflow.localrules(rule.name)
                 elif place:
-                    give_resources(
-                        workflow,
-                        rule,
-                        *placement.resources(rule.name, threads_of(rule), str(rule.output[0])),
-                    )
+                    output = str(next(iter(rule.output), ""))
+                    resources, threads = placement.resources(rule.name, threads_of(rule), output)
+                    give_resources(workflow, rule, resources, threads)
         if self._dry_run:
             try:
                 check_site(placement.machine, self.plan.settings.site)

@@ -20,6 +20,7 @@ from fugaku_llm.pipeline.job import REQUEUE_VARIABLE
 from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.planner.memory import evaluation_memory, export_memory, rank_memory
 from fugaku_llm.planner.workload import Workload
+from fugaku_llm.progress import log
 from fugaku_llm.store import STORE
 from fugaku_llm.tofu.discovery import VCOORDFILE_VARIABLE
 from fugaku_llm.tofu.torus import format_shape
@@ -140,6 +141,11 @@ class Placement:
             )
         resources: dict[str, Any] = {"runtime": max(1, allocation.seconds // 60)}
         if self.machine.scheduler == "pjm":
+            if 2 * ranks * threads <= (charged := allocation.nodes * node.cores):
+                log.warning(
+                    "%s uses %d of the %d cores that it is charged for. Raise train.threads.",
+                    *(rule, ranks * threads, charged),
+                )
             return resources | {
                 "nodes": allocation.nodes,
                 "tasks_per_node": allocation.ranks_per_node,

@@ -39,8 +39,11 @@ class Cluster:
         self.questions += 1
         if self.down:
             raise NoAnswer("down")
-        jobs = {str(number): name for number, name in enumerate(self.names, 1)}
-        return [Status(n, jobs[n], self.endings.get(n)) for n in ids or jobs if not self.hidden]
+        return [Status(number, "", self.endings.get(number)) for number in ids if not self.hidden]
+
+    def ids_by_name(self):
+        self.statuses([])
+        return {name: str(number) for number, name in enumerate(self.names, 1)}
 
     def cancel(self, ids):
         self.cancelled += ids

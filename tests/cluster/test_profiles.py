@@ -14,6 +14,8 @@ from fugaku_llm.cluster.places import load_places
 from fugaku_llm.cluster.task import Task
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.errors import UserError
+from fugaku_llm.pipeline.driver import Driver
+from fugaku_llm.pipeline.job import DRIVER_VARIABLE
 from fugaku_llm.pipeline.placement import Placement, queued_plans
 from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.train.launch.command import launcher_words
@@ -99,11 +101,11 @@ def test_every_script_of_the_13b_run_is_printed_and_none_is_submitted(pjm, tmp_p
     site = {"site": pjm.settings | {"queue": "ppu2023", "hours": 165}}
     (tmp_path / "site.yaml").write_text(yaml.safe_dump(site))
     words = ["run", str(PRESET), "site.yaml", "--workflow-profile", "fugaku", "--pjm-print"]
-    output = Project(tmp_path).cli(*words)
+    output = Project(tmp_path).cli(*words, "--set-resources", "split_part:mem_mb=2400")
     assert not (pjm.state / "calls").exists()
     pieces = re.split(r"^==> \S+ \((.*)\) <==\n", output, flags=re.MULTILINE)
     scripts = dict(zip(pieces[1::2], pieces[2::2], strict=True))
-    assert {"48 × clean_part", "48 × shard_part", "export_model"} <= set(scripts)
+    assert {"48 × clean_part", "48 × shard_part", "10 × split_part"} <= set(scripts)
     assert "#SBATCH --partition=mem2" in scripts["score_model"]
     for line in ("node=48x6x48:torus:strict-io", "elapse=165:00:00", "freq=2200", "eco_state=0"):
         assert f"#PJM -L {line}\n" in scripts["pretrain"]
@@ -116,3 +118,11 @@ def test_every_script_of_the_13b_run_is_printed_and_none_is_submitted(pjm, tmp_p
         pjm.send(pjm.jobs()[-1], "delete")
         wait_for(lambda: not pjm.living(), 30)
     assert [48, 6, 48] in [job.get("shape") for job in pjm.jobs()]
+
+
+def test_a_folder_that_the_slurm_plugin_would_garble_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv(DRIVER_VARIABLE, "")
+    (tmp_path / "$run").mkdir()
+    monkeypatch.chdir(tmp_path / "$run")
+    with pytest.raises(SystemExit, match=r"cannot pass on the '\$' in .*/\$run"):
+        Driver({}, [], main=True, dry_run=True, profile="slurm")
