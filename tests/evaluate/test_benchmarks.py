@@ -142,14 +142,13 @@ def test_each_kind_of_request_gets_what_lm_evals_own_adapter_gives():
     texts = [words(draw, count, "en") for count in (1, 8, 25, 150)]
     endings = (" cat", " old dog sees")
     asked = {
-        "loglikelihood": [(t + space, e) for t in ("", *texts) for space in " \n" for e in endings]
+        "loglikelihood": [(t + space, e) for t in texts for space in " \n" for e in endings]
         + [("", "a cat")],
         "loglikelihood_rolling": [(text,) for text in texts],
         "generate_until": [(t, {"until": ["a", "が"], "max_gen_toks": 20}) for t in texts],
     }
-    del asked["loglikelihood"][:4]
     for kind, arguments in asked.items():
         ours, requests = adapter_and_requests(64, kind, arguments)
         theirs = getattr(HFLM("model", device="cpu"), kind)(requests)
         for found, expected in zip(getattr(ours, kind)(requests), theirs, strict=True):
-            assert found == pytest.approx(expected, rel=1e-5)
+            assert found == expected or found == pytest.approx(expected, rel=1e-5)

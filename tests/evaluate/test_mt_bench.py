@@ -11,8 +11,10 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.evaluate.mt_bench import answers, endpoint, fetch
 from fugaku_llm.evaluate.mt_bench.judge import judge_answers
 from fugaku_llm.evaluate.mt_bench.prompts import rating_in
+from fugaku_llm.tokenizer.chat import CHAT_TEMPLATE, TEMPLATE_FILE
 from tests.corpus.sources.server import serving
 from tests.evaluate.jobs import gathered, plan_with, save_lines, save_model
+from tests.instruct.llama import llama_server
 
 KEY = "sk-test-0123456789"
 QUESTIONS = [
@@ -234,3 +236,27 @@ def test_users_prompts_references_and_options_reach_the_judge_and_a_refusal_is_c
 )
 def test_ratings(verdict, rating):
     assert rating_in(verdict) == rating
+
+
+@pytest.mark.full
+def test_a_real_llama_cpp_server_as_the_judge(real_data):
+    """Its model is random, so a grammar must spell the rating for it."""
+    pytest.importorskip("gguf")
+    from fugaku_llm.model.gguf import write_gguf
+
+    (save_model(Path("judge"), context=2048) / TEMPLATE_FILE).write_text(CHAT_TEMPLATE)
+    write_gguf(Path("judge"), Path("judge.gguf"))
+    questions = {"questions": str(real_data / "eval/japanese_mt_bench/question_full.jsonl")}
+    outcomes = []
+    with llama_server("judge.gguf") as server:
+        for options in (
+            {"grammar": 'root ::= "Grade: [[" [1-9] "]]"'},
+            {"grammar": "root ::= [a-z]+"},
+        ):
+            judge = {"options": options | {"max_tokens": 20}, "concurrency": 2}
+            plan, judgments = judged(server.address, judge, limit=4, **questions)
+            outcomes.append(Counter(judgment["outcome"] for judgment in judgments))
+            print(outcomes[-1], gathered(plan), {j["judgment"][:150] for j in judgments}, sep="\n")
+    assert outcomes[0]["rated"] == outcomes[1]["unparsable"] >= 4
+    assert not outcomes[0]["unparsable"] and not outcomes[1]["rated"]
+    assert "mt_bench" not in gathered(plan).index.get_level_values("task")
