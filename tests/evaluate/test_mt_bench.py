@@ -81,7 +81,7 @@ class FaultyJudge:
             self.fates[fate] += 1
         if fate == "silence":
             self.finished.wait()
-            raise ConnectionAbortedError
+            return 504, {}, b""
         if fate == "rating":
             self.ratings[prompt] = 1 + place % 9
             return completion(f"Fair.\nGrade: [[{self.ratings[prompt]}]]")

@@ -24,7 +24,7 @@ def test_a_run_scores_an_earlier_step_and_answers_mt_bench(tmp_path):
     folder = project.results / "evaluation"
     scores = pd.read_csv(folder / "all_scores.csv").set_index(["task", "metric", "model"]).value
     assert scores["heldout/en", "loss", "step-3"] > scores["heldout/en", "loss", "base"]
-    assert set(scores["blimp", "accuracy"].index) == {"base", "step-3"}
+    assert set(scores.sort_index()["blimp", "accuracy"].index) == {"base", "step-3"}
     assert "blimp" in set(pd.read_csv(folder / "scores.csv").task)
     assert (folder / "mt_bench/answers.jsonl").exists() and (folder / "samples.json").exists()
 
