@@ -8,3 +8,4 @@ ROOT = _PACKAGE / "_workflow" if (_PACKAGE / "_workflow").is_dir() else _PACKAGE
 SNAKEFILE = ROOT / "Snakefile"
 SCRIPTS = ROOT / "workflow" / "scripts"
 DEFAULT_CONFIG = ROOT / "config" / "config.yaml"
+SCHEMA = ROOT / "config" / "schema.json"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from fugaku_llm.errors import plain_message
 
-_COMMANDS = {
+COMMANDS = {
     "init": "write a project with a config to edit",
     "run": "run the workflow in the working directory",
     "status": "show how far each run has come",
@@ -29,17 +29,17 @@ def _parser() -> argparse.ArgumentParser:
         prog="fugaku-llm",
         usage="fugaku-llm COMMAND [-h] ...",
         description="Pretrain a Japanese/English GPT on CPUs, from a laptop to Fugaku.",
-        epilog="commands:\n" + "\n".join(f"  {name:10}{text}" for name, text in _COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {name:10}{text}" for name, text in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of those below")
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of those below")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if argv is None else argv)
     name = _parser().parse_args(words[:1] or ["--help"]).command
-    parser = argparse.ArgumentParser(prog=f"fugaku-llm {name}", description=_COMMANDS[name])
+    parser = argparse.ArgumentParser(prog=f"fugaku-llm {name}", description=COMMANDS[name])
     try:
         from fugaku_llm.progress import start_logging
 

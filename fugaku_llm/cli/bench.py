@@ -3,11 +3,11 @@
 import argparse
 import importlib
 
-_SUITES = ("gemm", "step", "tune", "collectives", "data")
+SUITES = ("gemm", "step", "tune", "collectives", "data")
 
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
-    parser.add_argument("suite", choices=_SUITES, help="each has its own --help")
+    parser.add_argument("suite", choices=SUITES, help="each has its own --help")
     name = parser.parse_args(words[:1]).suite
     suite = importlib.import_module(f"fugaku_llm.bench.{name}")
     parser = argparse.ArgumentParser(prog=f"{parser.prog} {name}", description=suite.__doc__)

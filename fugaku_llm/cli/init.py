@@ -4,7 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from fugaku_llm.bundle import DEFAULT_CONFIG, ROOT
+from fugaku_llm.bundle import DEFAULT_CONFIG, ROOT, SCHEMA
 from fugaku_llm.errors import UserError
 
 _SNAKEFILE = """\
@@ -21,6 +21,8 @@ include: SNAKEFILE
 workflow.default_target = "all"
 """
 
+_SCHEMA_LINE = "# yaml-language-server: $schema=schema.json\n"
+
 _OWN_SOURCE = """\
 # To train on your own text, replace the list below with one like this:
 #
@@ -34,12 +36,13 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=Path(), help="by default, here")
     folder = parser.parse_args(words).folder
     config = DEFAULT_CONFIG.read_text(encoding="utf-8")
+    config = config.replace("\nsources:", f"\n{_OWN_SOURCE}sources:", 1)
     files = {
         Path("Snakefile"): _SNAKEFILE,
-        Path("config/config.yaml"): config.replace("\nsources:", f"\n{_OWN_SOURCE}sources:", 1),
+        Path("config/config.yaml"): _SCHEMA_LINE + config,
         **{
             file.relative_to(ROOT): file.read_text(encoding="utf-8")
-            for file in sorted(ROOT.glob("profiles/*/*.yaml"))
+            for file in (SCHEMA, *sorted(ROOT.glob("profiles/*/*.yaml")))
         },
     }
     taken = [path for name in files if (path := folder / name).exists()]

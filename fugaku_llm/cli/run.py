@@ -13,7 +13,7 @@ from fugaku_llm.bundle import DEFAULT_CONFIG, SNAKEFILE
 from fugaku_llm.config.load import load_settings, merge, read_config
 from fugaku_llm.store import STORE, atomic_path, digest_of
 
-_TARGETS = ("corpus", "tokenizer", "shards", "train", "export", "gguf", "evaluate", "all")
+TARGETS = ("corpus", "tokenizer", "shards", "train", "export", "gguf", "evaluate", "all")
 
 
 def config_files(given: Path | Sequence[Path] | None) -> list[Path]:
@@ -41,7 +41,7 @@ def _take_configs(words: list[str]) -> tuple[list[Path], list[str]]:
     configs, rest = [], []
     for place, word in enumerate(words):
         before = words[place - 1] if place else ""
-        leads = not place and not word.startswith("-") and word not in _TARGETS
+        leads = not place and not word.startswith("-") and word not in TARGETS
         named = before in ("--configfile", "--configfiles")
         if (
             leads
@@ -57,7 +57,7 @@ def _take_configs(words: list[str]) -> tuple[list[Path], list[str]]:
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.usage = "%(prog)s [CONFIG ...] [TARGET] [SNAKEMAKE OPTION ...]"
     parser.epilog = (
-        f"Each CONFIG merges onto those before it. TARGET is one of {', '.join(_TARGETS)}. "
+        f"Each CONFIG merges onto those before it. TARGET is one of {', '.join(TARGETS)}. "
         "Options such as -n go to Snakemake."
     )
     if {"-h", "--help"} & set(words):

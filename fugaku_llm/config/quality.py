@@ -41,6 +41,7 @@ class JapaneseRules(ProseRules):
     min_mean_sentence: NonNegative = 10
     """In characters."""
     max_mean_sentence: NonNegative = 150
+    """In characters."""
     long_sentence: Whole = 200
     """A sentence of more characters than this is long."""
     max_long_sentences: Share = 0.5
@@ -51,10 +52,13 @@ class JapaneseRules(ProseRules):
 
 class EnglishRules(ProseRules):
     min_words: Whole = 50
+    """The fewest words in a document."""
     max_words: Whole | None = None
+    """The most. By default any number."""
     min_mean_word: NonNegative = 3
     """In characters."""
     max_mean_word: NonNegative = 10
+    """In characters."""
     max_symbols: NonNegative = 0.1
     """Hash signs per word, and ellipses per word."""
     max_bullets: Share = 0.9
@@ -71,12 +75,17 @@ class CodeRules(Section):
     max_line: Whole = 1000
     """The longest line, in characters."""
     max_mean_line: NonNegative = 100
+    """In characters."""
     min_alphanumeric: Share = 0.25
+    """The share of letters and digits among all characters."""
 
 
 class QualityOptions(Section):
     rules: Literal["ja", "en", "code"] | None = None
     """By default the source's `language`. A source without one is judged document by document."""
     ja: JapaneseRules = JapaneseRules()
+    """Thresholds for Japanese."""
     en: EnglishRules = EnglishRules()
+    """Thresholds for English."""
     code: CodeRules = CodeRules()
+    """Thresholds for source code."""

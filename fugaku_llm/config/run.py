@@ -26,15 +26,23 @@ class Settings(Section):
     stages: list[StageSettings]
     """Cleaning stages, in order. A source may carry its own list."""
     corpus: CorpusSettings = CorpusSettings()
+    """Held-out text, and how the corpus is cut into jobs."""
     tokenizer: TokenizerSettings = TokenizerSettings()
+    """Training, merging or supplying the tokenizer."""
     model: ModelSettings = ModelSettings()
+    """The GPT's shape, or the weights to start from."""
     train: TrainSettings = TrainSettings()
+    """The schedule, the optimizer and checkpoints."""
     parallel: ParallelSettings = ParallelSettings()
+    """How the model and the batch are divided among ranks."""
     instruct: InstructSettings | None = None
     """Instruction tuning after pretraining."""
     export: ExportSettings = ExportSettings()
+    """GGUF and the model card."""
     evaluate: EvaluateSettings = EvaluateSettings()
+    """Held-out scores, benchmarks and MT-Bench."""
     site: SiteSettings = SiteSettings()
+    """Your account and interpreters on a cluster."""
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

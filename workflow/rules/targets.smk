@@ -6,6 +6,8 @@ for target in ("corpus", "tokenizer", "shards", "train", "export", "evaluate"):
             target
         input:
             ancient(TARGET_FILES[target]),
+        params:
+            target=target,
         localrule: True
         run:
-            DRIVER.reach(rule)
+            DRIVER.reach(params.target)

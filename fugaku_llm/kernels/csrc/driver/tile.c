@@ -52,9 +52,10 @@ INLINE void prefetch_ahead(const float *b) {
         __builtin_prefetch(b + 8 * TILE_VECTORS * USUAL_LANES + j);
 }
 
+/* Into L2, or into an L1 of many ways, which measures 2% faster on Zen 5. */
 INLINE void prefetch_wish(const float *end) {
 #pragma GCC unroll 4
-    for (int j = 0; j < WISH_FLOATS; j += LINE) __builtin_prefetch(end - j, 0, 2);
+    for (int j = 0; j < WISH_FLOATS; j += LINE) __builtin_prefetch(end - j, 0, A_IN_PLACE ? 3 : 2);
 }
 
 INLINE void multiply(const tile *t, const int rows, const int vectors, const bool transposed) {

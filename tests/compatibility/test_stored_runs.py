@@ -1,0 +1,51 @@
+"""What each release stored must open and resume. Add a fixture; never remake an old one."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from fugaku_llm.train.metrics import read_metrics
+from tests.workflow.project import Project, jobs_in
+
+RELEASES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+# Their results are new in a later release, or show its version.
+MAY_RUN = {"all", "write_cards", "write_report"}
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name.removesuffix(".tar.xz"))
+def stored(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="tar")
+    return Project(tmp_path / "runs")
+
+
+def results_of(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() or path.is_symlink())
+    return {path.relative_to(folder): path.resolve() for path in files}
+
+
+def test_a_finished_run_stays_finished_and_whole(stored):
+    before = results_of(stored.folder / "results/finished")
+    assert Path("evaluation/scores.csv") in before
+    states = {run["name"]: run["state"] for run in json.loads(stored.cli("status", "--json"))["runs"]}
+    assert states == {"finished": "finished", "paused": "paused"}
+    stored.cli("prune", "--delete")
+    assert jobs_in(stored.cli("run", "finished.json")).keys() <= MAY_RUN
+    after = results_of(stored.folder / "results/finished")
+    assert before.keys() <= after.keys() and all(path.exists() for path in after.values())
+    moved = {path.name for path in before if before[path] != after[path]}
+    assert moved <= {"report.html", "README.md"}
+    assert not (stored.folder / "store/damaged").exists()
+
+
+def test_a_paused_run_ends_with_the_losses_of_its_release(stored):
+    metrics = stored.folder / "results/paused/train/metrics.jsonl"
+    done, expected = read_metrics(metrics), read_metrics(stored.folder / "expected.jsonl")
+    assert 0 < len(done) < len(expected)
+    assert jobs_in(stored.cli("run", "paused.json", "train")) == {"pretrain": 1, "train": 1}
+    rows = read_metrics(metrics)
+    # The first rows keep their times, so their steps were not taken again.
+    assert rows[: len(done)] == done
+    assert [row["loss"] for row in rows] == pytest.approx([row["loss"] for row in expected], 1e-4)
