@@ -9,8 +9,8 @@ RUNTIME_BYTES = 330_000_000
 """Python with PyTorch and DeepSpeed, as measured on x86."""
 _SCORING_RUNTIME_BYTES = 500_000_000
 _EXPORT_FILE_BYTES = 2 * 10**9
-_SUMMED_COPIES = 12
-"""Each tensor all-reduce works on a copy, and the heap keeps about this many after their use."""
+_LARGEST_ON_HEAP = 32 << 20
+"""glibc gives larger blocks back to the system at once."""
 _LOSS_TILE_TOKENS = 384
 _SLAB_BYTES_PER_MEMBER = 4 << 20
 
@@ -52,7 +52,8 @@ def stage_memory(work: Workload, stage: Stage) -> RankMemory:
         activations = max(_passing(work, stage), activations - gradients)
     buffers = _buffers(work, stage, activations)
     if work.parallel.tensor > 1:
-        buffers += _SUMMED_COPIES * work.stream_bytes
+        # Each tensor all-reduce works on a copy, and small ones leave holes in the heap.
+        buffers += work.stream_bytes * (12 if work.stream_bytes < _LARGEST_ON_HEAP else 2)
     return RankMemory(weights, gradients, optimizer, activations, buffers)
 
 
