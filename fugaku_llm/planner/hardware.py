@@ -37,9 +37,9 @@ class Hardware:
         """This machine, with whatever else it is doing now."""
         cores = len(os.sched_getaffinity(0))
         core = time_core(work, cores)
-        # The sender and the receiver each copy a message, and Gloo's threads share their cores.
+        # Fitted to Gloo over TCP, whose threads take the ranks' own cores.
         loopback = Fabric(
-            core.bytes_per_second / 8, core.call_seconds, core.call_seconds, interfaces=1
+            core.bytes_per_second / 90, core.call_seconds, 6 * core.call_seconds, interfaces=1
         )
         return cls(
             "this machine",

@@ -14,11 +14,11 @@ from fugaku_llm.tofu.topology import Grid
 
 # Fitted to runs on x86, whose table is in docs/planner.md.
 _ATTENTION_SHARE_OF_GEMM = 0.55
-_TORCH_SHARE_OF_GEMM = 0.6
-_CALLS_PER_BLOCK = 16
+_TORCH_SHARE_OF_GEMM = 0.5
+_CALLS_PER_BLOCK = 22
 _CALLS_PER_MICRO_BATCH = 40
 _CALLS_PER_STEP = 40
-_HOOK_CALLS_PER_BLOCK = {1: 12, 2: 36, 3: 200}
+_HOOK_CALLS_PER_BLOCK = {1: 12, 2: 36, 3: 400}
 """DeepSpeed's own optimizers do work in Python for each parameter, by ZeRO stage."""
 
 
@@ -115,8 +115,9 @@ class _Costs:
             seconds += work.tokens * work.words * (8 if work.tuned else 100) / self._speed
         if not work.lean:
             seconds += stage.blocks * _HOOK_CALLS_PER_BLOCK[self._parallel.zero] * self._call
-        # Both passes read the weights, and backward adds to the gradients.
-        weights = stage.parameters * (12 if work.lean else 60) / self._speed
+        # Both passes read the weights, and backward adds to the gradients. DeepSpeed's own
+        # optimizers move those through fresh pages and buckets.
+        weights = stage.parameters * (12 if work.lean else 200) / self._speed
         return seconds + weights + _CALLS_PER_MICRO_BATCH * self._call
 
     def update(self, stage: Stage) -> float:
@@ -130,7 +131,9 @@ class _Costs:
         """In the collectives of one micro-batch."""
         work, zero = self._work, self._parallel.zero
         sums = stage.blocks * (6 if stage.recomputes else 4) + stage.first + stage.last
-        seconds = sums * self._among_tensor(work.stream_bytes)
+        # Each sum works on a copy in fresh pages.
+        copying = 20 * work.stream_bytes / self._speed * (self._parallel.tensor > 1)
+        seconds = sums * (copying + self._among_tensor(work.stream_bytes))
         if zero == 2:
             seconds += self._in_buckets(stage)
         elif zero == 3:

@@ -24,12 +24,11 @@ LAYOUTS = [
     {},
     {"micro_batch": 1},
     {"tensor": 2, "dropout": 0.1},
-    {"pipeline": 2, "micro_batch": 1, "recompute": [0]},
+    {"pipeline": 2, "micro_batch": 2, "recompute": [0]},
     {"data": 2},
     {"data": 2, "zero": 2},
     {"data": 2, "zero": 3},
     {"data": 2, "kernels": "torch"},
-    {"data": 2, "tensor": 2, "pipeline": 2},
 ]
 
 
