@@ -77,8 +77,8 @@ def check_volumes(settings: Settings) -> Iterator[Finding]:
         elif not Path(volume).is_dir():
             findings.append(Finding("volumes", "warning", f"This host has no {volume}."))
     for name, path in _paths_of_jobs(settings).items():
-        if (volume := volume_of(path)) and volume not in volumes:
-            text = f"Jobs cannot see {name} ({path}). Add {volume} to site.volumes."
+        if (needed := volume_of(path)) and needed not in volumes:
+            text = f"Jobs cannot see {name} ({path}). Add {needed} to site.volumes."
             findings.append(Finding("volumes", "failed", text))
     if Path.cwd().is_relative_to(Path.home().resolve()):
         text = "pjsub takes no job from a home directory. Work in your group's data area."
