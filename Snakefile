@@ -18,7 +18,6 @@ include: "workflow/rules/places.smk"
 
 
 rule all:
-    default_target: True
     input:
         [ancient(file) for files in TARGET_FILES.values() for file in files],
     localrule: True

@@ -46,7 +46,10 @@ def _take_configs(words: list[str]) -> tuple[list[Path], list[str]]:
         if (
             leads
             or named
-            or (re.fullmatch(r"[^-][^=]*\.(ya?ml|json)", word) and "profile" not in before)
+            or (
+                re.fullmatch(r"[^-][^=]*\.(ya?ml|json)", word)
+                and not re.search("profile|--pjm-site", before)
+            )
         ):
             configs.append(Path(word))
         elif word not in ("--configfile", "--configfiles"):

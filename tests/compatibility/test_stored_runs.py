@@ -29,7 +29,9 @@ def results_of(folder):
 def test_a_finished_run_stays_finished_and_whole(stored):
     before = results_of(stored.folder / "results/finished")
     assert Path("evaluation/scores.csv") in before
-    states = {run["name"]: run["state"] for run in json.loads(stored.cli("status", "--json"))["runs"]}
+    states = {
+        run["name"]: run["state"] for run in json.loads(stored.cli("status", "--json"))["runs"]
+    }
     assert states == {"finished": "finished", "paused": "paused"}
     stored.cli("prune", "--delete")
     assert jobs_in(stored.cli("run", "finished.json")).keys() <= MAY_RUN

@@ -59,3 +59,9 @@ def test_planning_imports_nothing_slow():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "snakemake" in modules
     assert not {"torch", "deepspeed", "transformers", "datasets", "pandas"} & set(modules)
+
+
+def test_run_merges_all_its_configs(project):
+    (project.folder / "bad.yaml").write_text("train: {steps: many}")
+    for words in (["my.yaml", "bad.yaml"], ["--configfile", "my.yaml", "bad.yaml"]):
+        assert "bad.yaml, line 1" in project.cli("run", *words, "-n", status=1)
