@@ -14,14 +14,15 @@ from fugaku_llm.config.load import load_settings, merge, read_config
 from fugaku_llm.store import STORE, atomic_path, digest_of
 
 TARGETS = ("corpus", "tokenizer", "shards", "train", "export", "gguf", "evaluate", "all")
+_CONFIG_FLAGS = ("--configfile", "--configfiles")
 
 
-def config_files(given: Path | Sequence[Path] | None) -> list[Path]:
+def config_files(given: Sequence[Path]) -> list[Path]:
     """In a project that `init` wrote, its own config comes first, as it does for `snakemake`."""
     own, snakefile = Path("config/config.yaml"), Path("Snakefile")
     in_project = snakefile.is_file() and b"fugaku_llm.bundle" in snakefile.read_bytes()
     first = [own] if in_project and own.is_file() and not own.samefile(DEFAULT_CONFIG) else []
-    return [*first, *([given] if isinstance(given, Path) else given or [])]
+    return [*first, *given]
 
 
 def _as_json(files: list[Path]) -> Path:
@@ -36,23 +37,20 @@ def _as_json(files: list[Path]) -> Path:
     return path
 
 
+def _is_config(word: str, before: str | None) -> bool:
+    if before in _CONFIG_FLAGS or (before is None and word[:1] != "-" and word not in TARGETS):
+        return True
+    belongs_to_option = re.fullmatch(r"--(\S*profile|pjm-site)", before or "")
+    return bool(re.fullmatch(r"[^-][^=]*\.(ya?ml|json)", word)) and not belongs_to_option
+
+
 def _take_configs(words: list[str]) -> tuple[list[Path], list[str]]:
     """CONFIG may stand anywhere. Left to Snakemake, it would be a target, and silently ignored."""
     configs, rest = [], []
-    for place, word in enumerate(words):
-        before = words[place - 1] if place else ""
-        leads = not place and not word.startswith("-") and word not in TARGETS
-        named = before in ("--configfile", "--configfiles")
-        if (
-            leads
-            or named
-            or (
-                re.fullmatch(r"[^-][^=]*\.(ya?ml|json)", word)
-                and not re.search("profile|--pjm-site", before)
-            )
-        ):
+    for word, before in zip(words, [None, *words], strict=False):
+        if _is_config(word, before):
             configs.append(Path(word))
-        elif word not in ("--configfile", "--configfiles"):
+        elif word not in _CONFIG_FLAGS:
             rest.append(word)
     return configs, rest
 

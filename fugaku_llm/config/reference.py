@@ -138,8 +138,9 @@ def _lenient(field: Schema) -> Schema:
 def schema() -> str:
     definitions = Settings.model_json_schema()
     sections = definitions.pop("$defs")
-    # A file merges onto the default config, so it needs no key of its own.
-    del definitions["required"]
+    # Mappings merge, so another file may give these keys.
+    for merging in (definitions, sections["InstructSettings"], sections["JudgeSettings"]):
+        del merging["required"]
     for section in (definitions, *sections.values()):
         fields = section.get("properties", {})
         section["properties"] = {key: _lenient(field) for key, field in fields.items()}
