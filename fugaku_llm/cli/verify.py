@@ -11,7 +11,7 @@ from fugaku_llm.train.verify import TOLERANCE, standard_layouts, verify_layout
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument(
-        "config", nargs="?", type=Path, help="its layout, launcher, kernels and threads are used"
+        "config", nargs="*", type=Path, help="its layout, launcher, kernels and threads are used"
     )
     parser.add_argument(
         "--all", action="store_true", help="eight standard layouts of up to 8 ranks instead"
