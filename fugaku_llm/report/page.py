@@ -1,10 +1,7 @@
 """Gathers a run's tables and writes `report.html`."""
 
-import platform
 import time
 from collections.abc import Iterator
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import pandas as pd
@@ -25,8 +22,9 @@ from fugaku_llm.report.settings import config_text, settings_of
 from fugaku_llm.report.training import Training
 from fugaku_llm.shards.mixture import MOST_USEFUL_EPOCHS
 from fugaku_llm.store import atomic_path, read_json
+from fugaku_llm.train.software import describe_software
 
-_PACKAGES = ("fugaku-llm", "torch", "deepspeed", "transformers", "sentencepiece", "snakemake")
+_PACKAGES = ("torch", "deepspeed", "transformers", "sentencepiece", "snakemake")
 _MOST_NAMED = 5
 
 
@@ -55,7 +53,7 @@ def write_report(plan: Plan) -> None:
         config=config_text(plan),
         hashes=_hashes(plan),
         tokenizer_checksum=facts.tokenizer_checksum,
-        versions=_versions(plan),
+        installed=describe_software(*_PACKAGES, *(["lm-eval"] if plan.scores else [])),
     )
     with atomic_path(plan.report.path / "report.html") as draft:
         draft.write_text(page, encoding="utf-8")
@@ -113,11 +111,3 @@ def _hashes(plan: Plan) -> dict[str, str]:
         "All scores": plan.scores and plan.scores.table,
     }
     return {label: artifact.path.name for label, artifact in stages.items() if artifact}
-
-
-def _versions(plan: Plan) -> dict[str, str]:
-    versions = {"Python": platform.python_version()}
-    for package in (*_PACKAGES, *(["lm-eval"] if plan.scores else [])):
-        with suppress(PackageNotFoundError):
-            versions[package] = version(package)
-    return versions

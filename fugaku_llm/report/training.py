@@ -63,7 +63,7 @@ class Training:
         return sorted({int(step) for step in re.findall(r"Resuming from step (\d+)", self.log)})
 
     def logged(self, topic: str) -> list[str]:
-        """What the launches said of their kernels or collectives, each once."""
+        """What the launches said of their kernels, collectives or software, each once."""
         return list(dict.fromkeys(re.findall(rf" INFO {topic}: (.*)", self.log)))
 
     def time_spent(self) -> dict[str, float]:

@@ -28,6 +28,7 @@ from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.machine import peak_memory_bytes, precision_warning
 from fugaku_llm.train.metrics import MetricsWriter, read_metrics
 from fugaku_llm.train.plan import TrainPlan
+from fugaku_llm.train.software import describe_software
 from fugaku_llm.train.timekeeper import Timekeeper
 from fugaku_llm.train.trainer import DTYPES, Samples, Step, Trainer
 from fugaku_llm.train.tuning import TuningPlan
@@ -95,6 +96,7 @@ class Loop:
             "Kernels: %s. Threads a rank: %d.", self._trainer.kernels.description, train.threads
         )
         log.info("Collectives: %s.", self._rank.collectives)
+        log.info("Software: %s.", describe_software("torch", "deepspeed"))
         if train.device == "cpu":
             self._peak = measure_peak(train.threads) * parallel.ranks
             if warning := precision_warning(train.precision, DTYPES[train.precision]):

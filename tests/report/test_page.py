@@ -82,6 +82,7 @@ def project(tmp_path_factory):
         )
         add_tuning(plan.instruct)
         add_scores(plan.scores)
+        plan.train.folder.log.write_text("2026-01-02 03:04:05,678 INFO Software: torch 1.2.3.\n")
         write_report(plan)
         shutil.copy(plan.report.path / "report.html", folder)
         stored_run("other", [sources[0] | {"licence": "MIT"}])
@@ -111,6 +112,7 @@ def test_the_page_says_what_the_run_recorded(project):
         "a copy of 日本語: 日本語.jsonl",
         "メールは <EMAIL> まで",
         "Computing 60 s 67%",
+        "Software torch 1.2.3. Installed Python 3.",
         plan.train.artifact.path.name,
     ):
         assert expected in words

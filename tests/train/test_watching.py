@@ -2,12 +2,14 @@
 
 import os
 import shutil
+from importlib.metadata import version
 
 import pytest
 import torch
 
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.report.training import Training
 from fugaku_llm.train import machine
 from fugaku_llm.train.agree import from_every_rank
 from fugaku_llm.train.launch.cores import cores_for
@@ -86,3 +88,5 @@ def test_tensorboard_reads_what_the_metrics_file_holds(workdir):
         assert [event.step for event in events] == list(rows) and min(rows.values()) > 0
         assert [event.value for event in events] == pytest.approx(list(rows.values()))
     assert "Kernels: tuned" in run.log() and "Collectives: tofu" in run.log()
+    (software,) = Training.read(run.folder).logged("Software")
+    assert f"torch {version('torch')}" in software
