@@ -1,5 +1,6 @@
 """Each source's way from its files to the mixture."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ _MOST_EXAMPLES_PER_REASON = 3
 _EXAMPLES_PER_PAGE = 400
 _EXCERPT_CHARACTERS = 240
 _ID_CHARACTERS = 60
+# A stored example may end inside a private key, which `pii` knows only by both its ends.
+_CUT_KEY = re.compile("-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -77,11 +80,12 @@ def _reasons(stage: Tally, examples: int) -> list[tuple[str, int, list[dict[str,
 def _excerpt(example: dict[str, Any]) -> dict[str, Any]:
     """Masked, since a document may have been dropped for the very address or key in it."""
     (masked,) = pii([Document("", example["text"])])
-    more = "…" if len(masked.text) > _EXCERPT_CHARACTERS else ""
+    text = _CUT_KEY.sub("<SECRET>", masked.text)
+    more = "…" if len(text) > _EXCERPT_CHARACTERS else ""
     original = example.get("copy_of")
     return {
         "id": _short_id(example),
-        "text": masked.text[:_EXCERPT_CHARACTERS].rstrip() + more,
+        "text": text[:_EXCERPT_CHARACTERS].rstrip() + more,
         "copy_of": original and f"{original['source']}: {_short_id(original)}",
     }
 

@@ -153,6 +153,15 @@ def test_a_run_that_went_badly_says_so_first(workdir):
         assert caution in words[: words.index("What was run")]
 
 
+def test_a_key_that_is_longer_than_its_example_is_masked(workdir):
+    key = "-----BEGIN RSA PRIVATE KEY-----\n" + "c2VjcmV0" * 99 + "\n-----END RSA PRIVATE KEY-----"
+    texts = [*map(english, range(20)), f"The key:\n{key}"]
+    plan = stored_run("keys", [source("en", texts)], stages=[{"use": "pii", "action": "drop"}])
+    write_report(plan)
+    words = words_of(plan.report.path / "report.html")
+    assert "c2VjcmV0" not in words and "The key: <SECRET>" in words
+
+
 @pytest.mark.full
 def test_it_stays_small_for_100_000_steps_and_34_sources(workdir):
     def texts(seed):
