@@ -74,8 +74,9 @@ def download(name: str, folder: Path) -> str:
     except UserError:
         raise
     except Exception as error:
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise problem(
-            f"cannot download {name} ({str(error).strip().splitlines()[0]}). Check the name and "
-            "the network, log in with `hf auth login` if it is gated, or name a local folder."
+            f"cannot download {name} ({reason}). Check the name and the network, log in with "
+            "`hf auth login` if it is gated, or name a local folder."
         ) from None
     return str(model.sha)
