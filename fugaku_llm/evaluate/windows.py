@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from fugaku_llm.shards.stream import TokenStream
-
-UNSCORED = -100
+from fugaku_llm.shards.stream import UNSCORED, TokenStream
 
 
 def spread_window(stream: TokenStream, context: int, count: int, number: int) -> np.ndarray:

@@ -17,11 +17,11 @@ from fugaku_llm.corpus.tally import describe_reasons
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import Progress, log
 from fugaku_llm.shards.order import permute
+from fugaku_llm.shards.stream import UNSCORED
 from fugaku_llm.store import Artifact, atomic_path, digest_of, sha256_of_file
 from fugaku_llm.tokenizer import Tokenizer
 from fugaku_llm.tokenizer.chat import Messages, encode_passages, encode_prompt
 
-_UNSCORED = -100
 _TYPE = "<i4"
 _TOKENS, _INDEX = "tokens.bin", "index.npz"
 _FEWEST_TO_SPLIT = 5
@@ -37,7 +37,7 @@ def encode_example(tokenizer: Tokenizer, messages: Messages) -> NDArray[np.int32
     inputs, targets = list[int](), list[int]()
     for prompt, response in zip(passages[::2], passages[1::2], strict=True):
         inputs += prompt + response
-        targets += [_UNSCORED] * (len(prompt) - 1) + response + [tokenizer.eos_id]
+        targets += [UNSCORED] * (len(prompt) - 1) + response + [tokenizer.eos_id]
     return np.array([inputs, targets], _TYPE).T
 
 
@@ -70,7 +70,7 @@ def _write_source(
         for messages in source.read(dropped):
             progress.advance()
             whole = encode_example(tokenizer, messages)
-            scored = np.flatnonzero(whole[:context, 1] != _UNSCORED)
+            scored = np.flatnonzero(whole[:context, 1] != UNSCORED)
             if not len(scored):
                 dropped[_TOO_LONG] += 1
                 continue
@@ -161,7 +161,7 @@ class Examples:
         """The spans of each source that has held-out examples."""
 
     def _join(self, spans: NDArray) -> NDArray[np.int64]:
-        sample = np.repeat(np.array([[self._eos_id], [_UNSCORED]], np.int64), self._context, axis=1)
+        sample = np.repeat(np.array([[self._eos_id], [UNSCORED]], np.int64), self._context, axis=1)
         place = 0
         for start, length in spans:
             sample[:, place : place + length] = self._pairs[start : start + length].T
@@ -181,4 +181,4 @@ class Examples:
 
     def heldout_tokens(self, name: str) -> int:
         samples = map(partial(self.heldout_sample, name), range(len(self.heldout[name])))
-        return sum(int((sample[1] != _UNSCORED).sum()) for sample in samples)
+        return sum(int((sample[1] != UNSCORED).sum()) for sample in samples)

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 from fugaku_llm.shards.shard import Shard
 
+UNSCORED = -100
+"""A target that counts for nothing in the loss."""
+
 
 class TokenStream:
     """Documents end to end. Nothing is opened until it is read."""

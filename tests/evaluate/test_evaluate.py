@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fugaku_llm.evaluate.heldout import ratio_with_error
+from fugaku_llm.evaluate.noise import ratio_with_error
 from fugaku_llm.evaluate.pretrained import continue_text
 from fugaku_llm.evaluate.windows import disjoint_starts
 from tests.shards.tiny import prose, tiny_tokenizer
