@@ -42,6 +42,8 @@ _READERS = {
 }
 TABLES = {"jsonl", "json", "csv", "parquet", "gettext"}
 _LOGGED_PER_REASON = 5
+# In SQuAD's form a whole split is one JSON object, which may be far larger than a document.
+_EVALUATION_FILES = Options(text_field=(), max_document_bytes=250_000_000)
 
 
 def read_file(
@@ -70,9 +72,8 @@ def read_file(
             count_or_stop(damage, _label(path, member, item, damage), options, skipped)
 
 
-def read_records(path: Path, options: Options | None = None) -> Iterator[Row]:
+def read_records(path: Path, options: Options = _EVALUATION_FILES) -> Iterator[Row]:
     """The rows of a file of questions or instructions. A text file is one row, with `text`."""
-    options = options or Options(text_field=())
     format = kinds.choose_format(path.name, options.format, named=True) or "text"
     for member, item in _items(path, format, options, 0):
         try:

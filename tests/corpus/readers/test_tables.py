@@ -212,3 +212,8 @@ def test_evaluation_rows_keep_every_field(name, content):
 def test_published_tables(real_data, folder, fields, count):
     documents, _ = read_source(path=str(real_data / folder), text_field=fields)
     assert len({document.id for document in documents}) == count
+
+
+def test_an_evaluation_set_in_one_object_may_be_larger_than_a_document():
+    split = {"data": [{"context": "x" * 2**20}] * 21}
+    assert list(read_records(Path(save("train.json", json.dumps(split).encode())))) == [split]
