@@ -14,6 +14,7 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.model.huggingface_files import download, model_files, problem, read_architecture
 from fugaku_llm.progress import log
 from fugaku_llm.store import (
+    RESULTS,
     STORE,
     Artifact,
     atomic_path,
@@ -93,7 +94,7 @@ def _from_run(path: Path) -> StartingPoint | None:
 
 def _is_hub_name(given: str) -> bool:
     owner = given.partition("/")[0]
-    local = owner in ("results", "store") or Path(owner).exists()
+    local = owner in (RESULTS.name, STORE.name) or Path(owner).exists()
     return not local and bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?", given))
 
 
@@ -102,7 +103,7 @@ def resolve_starting_point(settings: Settings) -> StartingPoint | None:
     if (given := settings.model.init_from) is None:
         return None
     path = Path(given).expanduser()
-    own = Path("results", settings.name)
+    own = RESULTS / settings.name
     if Path(os.path.normpath(path.absolute())).is_relative_to(own.absolute()):
         raise problem(
             f"{given} is where this run's own results go. Give the new run another name, or "

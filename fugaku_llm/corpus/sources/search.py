@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fugaku_llm.corpus.readers import kinds
 from fugaku_llm.errors import UserError, suggest
-from fugaku_llm.store import STORE
+from fugaku_llm.store import RESULTS, STORE
 
 
 class Found(NamedTuple):
@@ -32,7 +32,7 @@ def find_files(pattern: str) -> list[Found]:
     if not matched:
         raise UserError(f"{pattern} matches no file.{_hint(path)}")
 
-    output = [Path.cwd() / folder for folder in (STORE, "results")]
+    output = [Path.cwd() / folder for folder in (STORE, RESULTS)]
     output = [folder for folder in output if not root.absolute().is_relative_to(folder)]
     named = kinds.singles_out(pattern)
     found: dict[Path, Found] = {}
