@@ -9,12 +9,11 @@ import torch
 import torch.nn.functional as F
 
 from fugaku_llm.evaluate.noise import ratio_with_error
+from fugaku_llm.evaluate.table import COLUMNS
 from fugaku_llm.evaluate.windows import disjoint_starts
 from fugaku_llm.progress import Progress, log
 from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.tokenizer import Tokenizer
-
-COLUMNS = ["task", "metric", "value", "stderr", "baseline"]
 
 
 def unigram_nats(counts: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import torch
 from fugaku_llm.config.evaluate import EvaluateSettings
 from fugaku_llm.evaluate.heldout import score_heldout
 from fugaku_llm.evaluate.pretrained import continue_text, load_model
+from fugaku_llm.evaluate.table import SCORES
 from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.store import Artifact, atomic_path, write_json
 from fugaku_llm.tokenizer import load_tokenizer
@@ -18,7 +19,7 @@ def score_model(
     torch.set_num_threads(threads)
     model, tokenizer = load_model(export.path), load_tokenizer(export.path)
     scores = score_heldout(model, tokenizer, mixture, settings.heldout_tokens)
-    with atomic_path(target.path / "scores.csv") as draft:
+    with atomic_path(target.path / SCORES) as draft:
         scores.to_csv(draft, index=False)
     samples = []
     for seed, prompt in enumerate(settings.prompts):

@@ -12,12 +12,12 @@ from fugaku_llm.progress import log
 from fugaku_llm.store import Artifact, atomic_path
 
 SCORES, SUBTASKS, ALL_SCORES = "scores.csv", "subtask_scores.csv", "all_scores.csv"
+COLUMNS = ["task", "metric", "value", "stderr", "baseline"]
 
-_SCORE = ["task", "metric", "value", "stderr", "baseline"]
 _COUNTS = ["examples", "truncated"]
 
 
-def write_rows(path: Path, rows: list[Row], columns: Sequence[str] = (*_SCORE, *_COUNTS)) -> None:
+def write_rows(path: Path, rows: list[Row], columns: Sequence[str] = (*COLUMNS, *_COUNTS)) -> None:
     table = pd.DataFrame(rows, columns=columns)
     table = table.astype({count: "Int64" for count in _COUNTS if count in columns})
     with atomic_path(path) as draft:
@@ -81,9 +81,9 @@ def gather_scores(
     notes += _notes_on_cuts(rows)
     for note in notes:
         log.warning("%s", note)
-    write_rows(target.path / SCORES, [row for row in rows if row["model"] == "base"], _SCORE)
-    write_rows(target.path / ALL_SCORES, rows, ["model", *_SCORE, *_COUNTS])
-    write_rows(target.path / SUBTASKS, subtasks, ["model", *_SCORE, *_COUNTS])
+    write_rows(target.path / SCORES, [row for row in rows if row["model"] == "base"], COLUMNS)
+    write_rows(target.path / ALL_SCORES, rows, ["model", *COLUMNS, *_COUNTS])
+    write_rows(target.path / SUBTASKS, subtasks, ["model", *COLUMNS, *_COUNTS])
     target.finish(
         notes=notes,
         benchmarks=[{"name": name, **facts} for name, facts in benchmarks.items()],
