@@ -43,7 +43,7 @@ def _smallest_torus(nodes: int, unit: tuple[int, ...], longest: tuple[int, ...])
 def _shape(
     machine: Machine, queue: Queue, nodes: int, wanted: tuple[int, ...]
 ) -> tuple[int, ...] | None:
-    if queue.unit is None:
+    if queue.unit is None or nodes == 1:
         return None
     whole = len(wanted) == 3 and not any(s % u for s, u in zip(wanted, queue.unit, strict=True))
     if whole and math.prod(wanted) == nodes:

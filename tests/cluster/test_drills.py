@@ -9,6 +9,10 @@ from pathlib import Path
 import pytest
 
 from fugaku_llm.bundle import SNAKEFILE
+from fugaku_llm.cluster.dispatcher import run_once
+from fugaku_llm.cluster.machine import load_machine
+from fugaku_llm.config.site import SiteSettings
+from fugaku_llm.errors import UserError
 from tests.cluster.site import wait_for
 from tests.workflow.project import Project
 
@@ -150,3 +154,12 @@ def test_slurm_through_a_requeue_a_restart_and_an_edited_config(slurm, tmp_path,
     assert (project.results / "report.html").exists()
     (training,) = jobs()
     assert " Restarts=1 " in training and " NumTasks=2 " in training
+
+
+def test_a_slurm_job_knows_its_deadline_and_our_client_its_ending(slurm, workdir):
+    code = "import time, fugaku_llm.train.timekeeper as t; print(t.deadline_of(None) - time.time())"
+    site = SiteSettings(poll_seconds=0.5)
+    machine = load_machine(site, "slurm")
+    assert 3000 < float(run_once(machine, site, name="a", arguments=["-c", code], hours=1)) <= 3600
+    with pytest.raises(UserError, match=r"(?s)failed\. Its log is .*ZeroDivisionError"):
+        run_once(machine, site, name="b", arguments=["-c", "1 / 0"], hours=1)
