@@ -29,6 +29,8 @@ _OWN_SOURCE = """\
 # sources:
 #   - {name: mine, type: files, path: corpus/}   # a file, a folder or a glob
 #
+# If you mean to compare cleaning recipes, also set `corpus: {heldout_by: original}`.
+#
 """
 
 

@@ -81,7 +81,6 @@ def _folder_name(name: str) -> str:
 
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_whole_number)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole_number)]
-Number = Annotated[float, BeforeValidator(_no_boolean)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_no_boolean)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_no_boolean)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_boolean)]

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from fugaku_llm.bundle import ROOT, SCHEMA
+from fugaku_llm.config.base import Section
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.config.run import Settings
 from fugaku_llm.config.stages import BUILT_IN_STAGES
@@ -18,9 +19,10 @@ _INTRODUCTION = """\
 
 <!-- Written by `python -m fugaku_llm.config.reference`. Edit the settings' docstrings instead. -->
 
-Every key, with the value that it has when your file leaves it out. [Workflow](workflow.md#the-config)
-says how files merge. For completion and checks in an editor with a YAML language server, begin the
-file with the path of [the schema](../config/schema.json), as `fugaku-llm init` does:
+Every key, with the value that it has when your file leaves it out.
+[Workflow](workflow.md#the-config) says how files merge. For completion and checks in an editor with
+a YAML language server, begin the file with the path of [the schema](../config/schema.json), as
+`fugaku-llm init` does:
 
 ```yaml
 # yaml-language-server: $schema=config/schema.json
@@ -37,7 +39,7 @@ _TYPE_NAMES = {
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 # YAML 1.1 reads 4e11 as text, which the settings accept.
 _NUMBER_AS_TEXT = {"type": "string", "pattern": r"^[-+]?[0-9_.]+([eE][-+]?[0-9]+)?$"}
-_SHORT_FORMS = {
+_SHORT_FORMS: dict[str, dict[str, Any]] = {
     "StageSettings": {"anyOf": [{"enum": list(BUILT_IN_STAGES)}, {"type": "string"}]},
     "TaskSettings": {"type": "string"},
     "ReferenceSettings": {"type": "string"},
@@ -48,7 +50,7 @@ Schema = dict[str, Any]
 
 
 def _definitions() -> dict[str, Schema]:
-    models = [Settings, *BUILT_IN_STAGES.values()]
+    models: list[type[Section]] = [Settings, *BUILT_IN_STAGES.values()]
     return models_json_schema([(model, "validation") for model in models])[1]["$defs"]
 
 

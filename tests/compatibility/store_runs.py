@@ -38,7 +38,7 @@ def anonymous(member):
         return None
     if member.name.endswith((".log", ".lock")):
         return None
-    return member.replace(uid=0, gid=0, uname="", gname="")
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def main(target):
