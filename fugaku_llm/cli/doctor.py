@@ -6,6 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+from fugaku_llm.cli.run import config_files
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.errors import UserError
 from fugaku_llm.site.doctor import diagnose
@@ -14,7 +15,7 @@ from fugaku_llm.site.outlook import MACHINE_HELP, choose_machine
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument(
-        "config", nargs="*", type=Path, help="files that merge in order onto the default config"
+        "config", nargs="*", type=Path, help="files that merge in order, as for `run`"
     )
     parser.add_argument("--machine", help=MACHINE_HELP)
     parser.add_argument(
@@ -23,7 +24,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
     arguments = parser.parse_intermixed_args(words)
 
-    settings = load_settings(arguments.config)
+    settings = load_settings(config_files(arguments.config))
     machine = choose_machine(settings, arguments.machine)
     if arguments.smoke and machine is None:
         raise UserError("--smoke submits a job. Add a `site` section, or name a --machine.")

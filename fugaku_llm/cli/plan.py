@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fugaku_llm.bench.compute import SHAPES, count
+from fugaku_llm.cli.run import config_files
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.errors import UserError
 from fugaku_llm.planner.calibration import calibrate
@@ -16,7 +17,7 @@ from fugaku_llm.site.sheet import sheet
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument(
-        "config", nargs="*", type=Path, help="files that merge in order onto the default config"
+        "config", nargs="*", type=Path, help="files that merge in order, as for `run`"
     )
     parser.add_argument("--machine", help=MACHINE_HELP)
     parser.add_argument("--nodes", type=count, metavar="N", help="rank the layouts for N nodes")
@@ -34,7 +35,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
     arguments = parser.parse_intermixed_args(words)
 
-    settings = load_settings(arguments.config)
+    settings = load_settings(config_files(arguments.config))
     machine = choose_machine(settings, arguments.machine, cluster=bool(arguments.nodes))
     if machine is None and (arguments.nodes or 1) > 1:
         raise UserError("--nodes: this machine is one node. Name a cluster with --machine.")

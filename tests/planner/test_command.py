@@ -33,6 +33,14 @@ def test_the_13b_preset_is_planned_without_torch_or_files(workdir):
     assert not list(workdir.iterdir())
 
 
+def test_in_a_project_its_own_config_comes_first(plan, workdir, capsys):
+    main(["init"])
+    capsys.readouterr()
+    config = workdir / "config/config.yaml"
+    config.write_text(config.read_text().replace("steps: 300", "steps: 77"))
+    assert plan("--machine", "fugaku")["steps"] == 77
+
+
 def test_the_parts_add_up(plan):
     figures = plan(PRESET)
     assert (figures["parameters"], figures["ranks"]) == (13_167_577_728, 13_824)
