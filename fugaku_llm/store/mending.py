@@ -29,7 +29,9 @@ class Result(NamedTuple):
 
 def find_damage(results: Iterable[Result]) -> dict[Result, list[Path]]:
     """The damaged files of each finished result that has any. This changes nothing."""
-    damage, expected, owners = {}, {}, {}
+    damage: dict[Result, list[Path]] = {}
+    expected: dict[Path, Entry] = {}
+    owners: dict[Path, Result] = {}
     for result in results:
         try:
             facts = read_json(result.record)
