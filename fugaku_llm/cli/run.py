@@ -20,7 +20,7 @@ _CONFIG_FLAGS = ("--configfile", "--configfiles")
 def config_files(given: Sequence[Path]) -> list[Path]:
     """In a project that `init` wrote, its own config comes first, as it does for `snakemake`."""
     own, snakefile = Path("config/config.yaml"), Path("Snakefile")
-    in_project = snakefile.is_file() and b"fugaku_llm.bundle" in snakefile.read_bytes()
+    in_project = snakefile.is_file() and re.search(rb"include:.*SNAKEFILE", snakefile.read_bytes())
     first = [own] if in_project and own.is_file() and not own.samefile(DEFAULT_CONFIG) else []
     return [*first, *given]
 
