@@ -8,7 +8,6 @@ import shutil
 import signal
 import socket
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,11 +18,9 @@ import psutil
 from snakemake.logging import logger as snakemake_logger
 
 from fugaku_llm.bundle import SCRIPTS
-from fugaku_llm.cluster.internals import freeze_config, give_resources, threads_of
+from fugaku_llm.cluster import slurm_plugin
+from fugaku_llm.cluster.internals import freeze_config
 from fugaku_llm.cluster.machine import load_machine
-from fugaku_llm.cluster.scheduler import NoAnswer
-from fugaku_llm.cluster.script import check_site
-from fugaku_llm.cluster.slurm import jobs_from_here
 from fugaku_llm.cluster.task import PYTHON_VARIABLE
 from fugaku_llm.config.load import load_settings, overrides_in
 from fugaku_llm.errors import UserError, plain_message
@@ -44,7 +41,6 @@ FROZEN_PLAN = "frozen_plan"
 """The key by which a queued job's config names the driver's plan."""
 
 _SNAKEMAKE = Path(".snakemake")
-_SLURM_JOB_PREFIX = "fugaku-llm_"
 
 
 @contextmanager
@@ -65,34 +61,6 @@ def _clear_dead_locks() -> bool:
         shutil.rmtree(_SNAKEMAKE / "locks", ignore_errors=True)
     alive.acquire(shared=True, wait=True)
     return alone
-
-
-def _outwait_slurm_jobs(poll_seconds: float) -> None:
-    """Snakemake's Slurm plugin forgets a dead driver's jobs, and would submit their twins."""
-    announced = False
-    while True:
-        try:
-            if not (ids := jobs_from_here(_SLURM_JOB_PREFIX)):
-                return
-        except NoAnswer as error:
-            if not announced:
-                raise UserError(f"Slurm gives no answer: {error}") from None
-        if not announced:
-            log.info("Waiting for an earlier driver's jobs. To end them: scancel %s", " ".join(ids))
-        announced = True
-        time.sleep(poll_seconds)
-
-
-def _check_slurm_paths() -> None:
-    unquotable = "'\"`$%\\\n"
-    # The plugin does not quote the interpreter at all.
-    paths = {Path.cwd(): unquotable, SCRIPTS: unquotable, Path(sys.executable): unquotable + " "}
-    for path, characters in paths.items():
-        if found := next((c for c in str(path) if c in characters), None):
-            raise UserError(
-                f"Snakemake's Slurm plugin cannot pass on the {found!r} in {path}. "
-                "Use a folder without it."
-            )
 
 
 def _claim(name: str) -> None:
@@ -161,11 +129,11 @@ class Driver:
         settings = load_settings(files, overrides_in(config, files))
         on_slurm = profile and load_machine(settings.site, profile).scheduler == "slurm"
         if on_slurm:
-            _check_slurm_paths()
+            slurm_plugin.check_paths()
         if in_earnest:
             _claim(settings.name)
             if _clear_dead_locks() and on_slurm:
-                _outwait_slurm_jobs(settings.site.poll_seconds)
+                slurm_plugin.outwait_earlier_jobs(settings.site.poll_seconds)
         self.plan = Plan.of(settings)
         self._plan_file = self.plan.write()
         self._record = updated_record(self.plan, self._plan_file)
@@ -192,22 +160,9 @@ class Driver:
         return " ".join([literal, "{output[0]:q} {log[0]:q}", *quoted])
 
     def place(self, workflow: Any) -> None:
-        """Give each rule what the profile's table says. Users' own rules keep what they have."""
-        if not (placement := self._placement):
-            return
-        with _without_traceback():
-            for rule in workflow.rules:
-                if (place := placement.places.get(rule.name)) and place.place == "login":
-                    workflow.localrules(rule.name)
-                elif place:
-                    output = str(next(iter(rule.output), ""))
-                    resources, threads = placement.resources(rule.name, threads_of(rule), output)
-                    give_resources(workflow, rule, resources, threads)
-        if self._dry_run:
-            try:
-                check_site(placement.machine, self.plan.settings.site)
-            except UserError as error:
-                log.warning("A real run needs more settings.\n%s", error)
+        if self._placement:
+            with _without_traceback():
+                self._placement.apply(workflow, dry_run=self._dry_run)
 
     def start(self, workflow: Any) -> None:
         shutil.rmtree(failure_folder(self._plan_file), ignore_errors=True)

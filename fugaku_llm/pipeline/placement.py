@@ -1,7 +1,6 @@
 """From a profile's table of places and a plan to each rule's resources and launcher."""
 
 import math
-import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -10,9 +9,10 @@ from typing import Any
 from snakemake.io import apply_wildcards
 
 from fugaku_llm.cluster.allocation import Allocation, allocate, allocate_training
-from fugaku_llm.cluster.ledger import read_ledger
+from fugaku_llm.cluster.internals import give_resources, threads_of
 from fugaku_llm.cluster.machine import GIB, load_machine
 from fugaku_llm.cluster.places import Place, load_places
+from fugaku_llm.cluster.script import check_site
 from fugaku_llm.cluster.task import PYTHON_VARIABLE
 from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError
@@ -36,18 +36,25 @@ def _megabytes(size: float) -> int:
     return math.ceil(size / 1e6)
 
 
-def queued_plans() -> set[Path]:
-    """The plans of jobs that may be in a PJM queue, whether or not their driver lives."""
-    scripts = (entry.script for entry in read_ledger() if entry.script.exists())
-    texts = (script.read_text(encoding="utf-8", errors="replace") for script in scripts)
-    return {Path(found) for text in texts for found in re.findall(r"store/plans/\w+\.json", text)}
-
-
 class Placement:
     def __init__(self, profile: str, plan: Plan) -> None:
         self._plan, self._site = plan, plan.settings.site
         self.machine = load_machine(self._site, profile)
         self.places = load_places(profile)
+
+    def apply(self, workflow: Any, *, dry_run: bool) -> None:
+        """Give each rule what the profile's table says. Users' own rules keep what they have."""
+        for rule in workflow.rules:
+            if (place := self.places.get(rule.name)) and place.place == "login":
+                workflow.localrules(rule.name)
+            elif place:
+                output = str(next(iter(rule.output), ""))
+                give_resources(workflow, rule, *self.resources(rule.name, threads_of(rule), output))
+        if dry_run:
+            try:
+                check_site(self.machine, self._site)
+            except UserError as error:
+                log.warning("A real run needs more settings.\n%s", error)
 
     def resources(self, rule: str, threads: int, output: str) -> tuple[dict[str, Any], int]:
         """A queued rule's resources and threads. Refuses a job that would not fit."""

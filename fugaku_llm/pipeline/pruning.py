@@ -5,6 +5,7 @@ not understood here, and stays.
 """
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,8 +14,8 @@ from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
+from fugaku_llm.cluster.ledger import read_ledger
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline.placement import queued_plans
 from fugaku_llm.pipeline.records import RunRecord, read_run, run_lock_file, run_names
 from fugaku_llm.store import RESULTS, STORE, read_json
 from fugaku_llm.store.artifact import artifacts_in
@@ -101,6 +102,13 @@ def bytes_freed(folders: Sequence[Path]) -> dict[Path, int]:
                 links[status.st_ino] += 1
                 freed[folder] += status.st_size * (links[status.st_ino] == status.st_nlink)
     return freed
+
+
+def queued_plans() -> set[Path]:
+    """The plans of jobs that may be in a PJM queue, whether or not their driver lives."""
+    scripts = (entry.script for entry in read_ledger() if entry.script.exists())
+    texts = (script.read_text(encoding="utf-8", errors="replace") for script in scripts)
+    return {Path(found) for text in texts for found in re.findall(r"store/plans/\w+\.json", text)}
 
 
 @contextmanager

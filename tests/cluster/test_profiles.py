@@ -16,8 +16,9 @@ from fugaku_llm.config.load import load_settings
 from fugaku_llm.errors import UserError
 from fugaku_llm.pipeline.driver import Driver
 from fugaku_llm.pipeline.job import DRIVER_VARIABLE
-from fugaku_llm.pipeline.placement import Placement, queued_plans
+from fugaku_llm.pipeline.placement import Placement
 from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.pipeline.pruning import queued_plans
 from fugaku_llm.train.launch.command import launcher_words
 from tests.cluster.site import wait_for
 from tests.workflow.project import Project
