@@ -1,6 +1,7 @@
 """Everything for which we reach into Snakemake's `workflow`, past its documented interface."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +38,11 @@ def freeze_config(workflow: Any, **additions: str) -> None:
 
 
 def give_resources(workflow: Any, rule: Any, resources: Mapping[str, Any], threads: int) -> None:
-    """As `--set-resources` and `--set-threads` would, which both still win."""
+    """`use rule ... with: resources`, `--set-resources` and `--set-threads` all still win."""
     settings = workflow.resource_settings
-    rule.resources.update(Resources.from_mapping(resources))
-    rule.resources.update(Resources.from_mapping(settings.overwrite_resources.get(rule.name, {})))
+    written = rule.ruleinfo.resources[1] if rule.ruleinfo.resources else {}
+    for layer in (resources, written, settings.overwrite_resources.get(rule.name, {})):
+        rule.resources.update(Resources.from_mapping(layer))
     if rule.name not in settings.overwrite_threads:
         rule.resources["_cores"] = threads
 
@@ -48,3 +50,68 @@ def give_resources(workflow: Any, rule: Any, resources: Mapping[str, Any], threa
 def threads_of(rule: Any) -> int:
     threads = rule.resources["_cores"]
     return 1 if threads.is_evaluable() else int(threads.value)
+
+
+def is_module(workflow: Any) -> bool:
+    """Whether the Snakefile that is being loaded is another's `module`."""
+    return len(workflow.modifier_stack) > 1
+
+
+def main_globals(workflow: Any) -> dict[str, Any]:
+    """Those of the outermost Snakefile. A module has its own, and new ones for each `use rule`."""
+    found: dict[str, Any] = workflow.modifier_stack[0].globals
+    return found
+
+
+def is_moved(workflow: Any, path: Path) -> bool:
+    """Whether a module's `prefix` or `replace_prefix` would have Snakemake look elsewhere."""
+    return bool(workflow.modifier.path_modifier.replace_prefix(str(path)) != str(path))
+
+
+def loaded_rules(workflow: Any) -> dict[str, Any]:
+    """The rules taken from the Snakefile that is being loaded, by the names that it gave them."""
+    rules = {name: proxy.rule for name, proxy in workflow.modifier.rule_proxies._rules.items()}
+    return {name: rule for name, rule in rules.items() if workflow._rules.get(rule.name) is rule}
+
+
+def _follow(owner: Any, method: str, action: Callable[[], None]) -> None:
+    original = getattr(owner, method)
+
+    def followed(*arguments: Any, **options: Any) -> None:
+        original(*arguments, **options)
+        action()
+
+    setattr(owner, method, followed)
+
+
+def add_handler(workflow: Any, event: str, action: Callable[[], None]) -> None:
+    """Run `action` before the user's `onstart`, `onsuccess` or `onerror`.
+
+    Snakemake keeps one handler for each: the last that it reads, and never a module's.
+    """
+
+    def chain() -> None:
+        users = getattr(workflow, f"_{event}")
+
+        def handle(log: Any) -> None:
+            action()
+            users(log)
+
+        setattr(workflow, f"_{event}", handle)
+
+    _follow(workflow, "check", chain)
+
+
+def ignore_changes(workflow: Any, wanted: Callable[[Any], bool]) -> None:
+    """A changed command or set of inputs reruns no job of a `wanted` rule."""
+
+    def spare(question: str) -> None:
+        ask = getattr(workflow.persistence, question)
+        setattr(
+            workflow.persistence,
+            question,
+            lambda job, file: not wanted(job.rule) and ask(job, file=file),
+        )
+
+    for question in ("_code_changed", "_input_changed"):
+        _follow(workflow, "_prepare_dag", partial(spare, question))

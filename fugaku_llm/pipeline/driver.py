@@ -44,7 +44,7 @@ _SNAKEMAKE = Path(".snakemake")
 
 
 @contextmanager
-def _without_traceback() -> Iterator[None]:
+def without_traceback() -> Iterator[None]:
     """Snakemake lists stack frames under any exception, its own WorkflowError included."""
     try:
         yield
@@ -113,7 +113,7 @@ class Driver:
         start_logging()
         self._main, self._dry_run, self._last_words = main, dry_run, ""
         os.environ[DRIVER_VARIABLE] = str(os.getpid())
-        with _without_traceback():
+        with without_traceback():
             if not main and FROZEN_PLAN in config:
                 self._plan_file = Path(config[FROZEN_PLAN])
                 self.plan = Plan.read(self._plan_file)
@@ -142,6 +142,10 @@ class Driver:
         if self._main:
             mend_store(self.plan, dry_run=self._dry_run)
 
+    @property
+    def scheduler(self) -> str | None:
+        return self._placement.machine.scheduler if self._placement else None
+
     def command(self, script: str, *arguments: str) -> str:
         """A rule's shell command. Snakemake fills in the fields of `arguments`.
 
@@ -150,7 +154,7 @@ class Driver:
         python, prelude = shlex.quote(sys.executable), ""
         if placement := self._placement:
             rule = Path(script).stem
-            with _without_traceback():
+            with without_traceback():
                 prelude = placement.prelude(rule)
             if placement.is_dispatched(rule):
                 python = f'"${PYTHON_VARIABLE}"'
@@ -159,16 +163,36 @@ class Driver:
         quoted = [argument.replace("}", ":q}") for argument in arguments]
         return " ".join([literal, "{output[0]:q} {log[0]:q}", *quoted])
 
+    def manifest_of(self, result: str) -> str:
+        """The input by which a user's rule waits for a result, whose files lie beside it."""
+        plan = self.plan
+        results = {
+            "tokenizer": plan.tokens.tokenizer,
+            "train": plan.train.artifact,
+            "model": plan.export,
+            "evaluation": plan.scores.table if plan.scores else plan.evaluation,
+            "report": plan.report,
+        }
+        if plan.instruct:
+            results |= {
+                "instruct/train": plan.instruct.train,
+                "instruct/model": plan.instruct.model,
+            }
+        if result not in results:
+            known = ", ".join(results)
+            sys.exit(f"error: manifest_of: this config makes no '{result}'. Choose from: {known}.")
+        return str(results[result].manifest)
+
     def place(self, workflow: Any) -> None:
         if self._placement:
-            with _without_traceback():
+            with without_traceback():
                 self._placement.apply(workflow, dry_run=self._dry_run)
 
     def start(self, workflow: Any) -> None:
         shutil.rmtree(failure_folder(self._plan_file), ignore_errors=True)
         _pass_on_sigterm(leave_queued_jobs=self._placement is not None)
         snakemake_logger.addFilter(_is_news)
-        with _without_traceback():
+        with without_traceback():
             if not workflow.local_exec:
                 freeze_config(workflow, **{FROZEN_PLAN: str(self._plan_file)})
             if workflow.executor_plugin.name == "pjm" and not self._placement:
@@ -182,7 +206,7 @@ class Driver:
             refresh_results(self.plan)
 
     def reach(self, target: str) -> None:
-        with _without_traceback():
+        with without_traceback():
             refresh_results(self.plan)
             self._last_words = summarize(self.plan, target)
         if not self._main:
@@ -191,6 +215,10 @@ class Driver:
     def succeed(self) -> None:
         if self._last_words:
             log.info("\n%s", self._last_words)
+        else:
+            # No target ran in this process: the user asked for a file, or for a rule of their own.
+            with without_traceback():
+                refresh_results(self.plan)
 
     def fail(self) -> None:
         """Repeat the jobs' own messages, which Snakemake's report of the failure has buried."""

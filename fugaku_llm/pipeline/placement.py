@@ -9,7 +9,7 @@ from typing import Any
 from snakemake.io import apply_wildcards
 
 from fugaku_llm.cluster.allocation import Allocation, allocate, allocate_training
-from fugaku_llm.cluster.internals import give_resources, threads_of
+from fugaku_llm.cluster.internals import give_resources, loaded_rules, threads_of
 from fugaku_llm.cluster.machine import GIB, load_machine
 from fugaku_llm.cluster.places import Place, load_places
 from fugaku_llm.cluster.script import check_site
@@ -44,12 +44,12 @@ class Placement:
 
     def apply(self, workflow: Any, *, dry_run: bool) -> None:
         """Give each rule what the profile's table says. Users' own rules keep what they have."""
-        for rule in workflow.rules:
-            if (place := self.places.get(rule.name)) and place.place == "login":
+        for name, rule in loaded_rules(workflow).items():
+            if (place := self.places.get(name)) and place.place == "login":
                 workflow.localrules(rule.name)
             elif place:
                 output = str(next(iter(rule.output), ""))
-                give_resources(workflow, rule, *self.resources(rule.name, threads_of(rule), output))
+                give_resources(workflow, rule, *self.resources(name, threads_of(rule), output))
         if dry_run:
             try:
                 check_site(self.machine, self._site)
