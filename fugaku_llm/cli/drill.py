@@ -11,10 +11,11 @@ from fugaku_llm.drill.project import drill_project
 from fugaku_llm.drill.reference import record_reference
 from fugaku_llm.drill.trial import FAULTS, Failure, draw_trials
 from fugaku_llm.errors import UserError
+from fugaku_llm.pipeline.targets import STAGE_TARGETS
 from fugaku_llm.progress import log
 from fugaku_llm.store.atomic import remove
 
-_TARGETS = ("corpus", "tokenizer", "shards", "train", "export", "evaluate", "all")
+_TARGETS = (*STAGE_TARGETS, "all")
 
 
 def _arguments(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
