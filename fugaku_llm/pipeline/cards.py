@@ -216,8 +216,8 @@ def _card(plan: Plan, name: str, model: Artifact, scores: Artifact | None) -> st
 
 def write_cards(plan: Plan, digest: str) -> None:
     """A card for each model: with scores or without, whichever stage `digest` names."""
-    if (release := plan.release) is None:
-        return
+    release = plan.release
+    assert release
     scored = digest == release.scored_cards.digest
     target = release.scored_cards if scored else release.cards
     for name, model in release.models.items():

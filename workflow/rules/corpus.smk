@@ -66,7 +66,7 @@ rule hold_out:
     output:
         PLAN.corpus.heldout.artifact.manifest,
     log:
-        f"store/logs/{PLAN.corpus.heldout.artifact.path.name}.log",
+        log_of(PLAN.corpus.heldout.artifact),
     shell:
         job("hold_out.py")
 
@@ -94,7 +94,7 @@ if PLAN.corpus.sources:
         output:
             PLAN.corpus.outputs,
         log:
-            f"store/logs/{PLAN.corpus.sources[0].artifact.path.name}.log",
+            log_of(PLAN.corpus.sources[0].artifact),
         localrule: True
         shell:
             job("summarize_corpus.py")

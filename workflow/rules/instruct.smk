@@ -1,5 +1,3 @@
-from fugaku_llm.pipeline.damage import awaited
-
 if PLAN.instruct:
     TUNING = PLAN.instruct.settings(PLAN.settings)
 

@@ -1,5 +1,3 @@
-from fugaku_llm.pipeline.damage import awaited
-
 SCORES = PLAN.scores
 
 

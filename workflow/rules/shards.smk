@@ -26,7 +26,7 @@ rule mix_sources:
     output:
         PLAN.tokens.mixture.manifest,
     log:
-        f"store/logs/{PLAN.tokens.mixture.path.name}.log",
+        log_of(PLAN.tokens.mixture),
     localrule: True
     shell:
         job("mix_sources.py")

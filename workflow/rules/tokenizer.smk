@@ -7,7 +7,7 @@ rule prepare_tokenizer:
     output:
         PLAN.tokens.tokenizer.manifest,
     log:
-        f"store/logs/{PLAN.tokens.tokenizer.path.name}.log",
+        log_of(PLAN.tokens.tokenizer),
     threads: TRAINER_THREADS
     shell:
         job("prepare_tokenizer.py")
@@ -20,6 +20,6 @@ rule measure_tokenizer:
     output:
         PLAN.tokens.compression.manifest,
     log:
-        f"store/logs/{PLAN.tokens.compression.path.name}.log",
+        log_of(PLAN.tokens.compression),
     shell:
         job("measure_tokenizer.py")

@@ -2,5 +2,5 @@ from fugaku_llm.pipeline.job import job
 from fugaku_llm.train.export import export_tuned
 
 with job() as (plan, _):
-    if plan.instruct:
-        export_tuned(plan.instruct.run, plan.instruct.model)
+    assert plan.instruct
+    export_tuned(plan.instruct.run, plan.instruct.model)

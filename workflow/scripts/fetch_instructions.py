@@ -2,6 +2,7 @@ from fugaku_llm.corpus.instructions import fetch_instructions
 from fugaku_llm.pipeline.job import job
 
 with job() as (plan, (digest,)):
-    for source in plan.instruct.sources if plan.instruct else []:
+    assert plan.instruct
+    for source in plan.instruct.sources:
         if source.download and source.download.digest == digest and not source.download.finished:
             fetch_instructions(source.settings, source.download)

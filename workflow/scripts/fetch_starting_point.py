@@ -2,5 +2,5 @@ from fugaku_llm.pipeline.job import job
 from fugaku_llm.train.starting_point import fetch_starting_point
 
 with job() as (plan, _):
-    if plan.train.start:
-        fetch_starting_point(plan.train.start, plan.settings)
+    assert plan.train.start
+    fetch_starting_point(plan.train.start, plan.settings)

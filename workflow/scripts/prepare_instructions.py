@@ -1,5 +1,5 @@
 from fugaku_llm.pipeline.job import job
 
 with job() as (plan, _):
-    if plan.instruct:
-        plan.instruct.prepare(plan.settings, plan.train)
+    assert plan.instruct
+    plan.instruct.prepare(plan.settings, plan.train)

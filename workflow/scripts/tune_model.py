@@ -5,7 +5,7 @@ from fugaku_llm.train.pretrain import pretrain
 # Local ranks import this file again.
 if __name__ == "__main__":
     with job() as (plan, _):
-        if plan.instruct:
-            plan.instruct.folder.path.mkdir(exist_ok=True)
-            refresh_results(plan)
-            pretrain(plan.instruct.settings(plan.settings), plan.instruct.run)
+        assert plan.instruct
+        plan.instruct.folder.path.mkdir(exist_ok=True)
+        refresh_results(plan)
+        pretrain(plan.instruct.settings(plan.settings), plan.instruct.run)
