@@ -38,7 +38,7 @@ if [ ! -e interpreter.done ]; then
   echo "== Python and a compiler, from conda-forge"
   if ! mamba=$(type -P micromamba); then
     curl --fail --silent --show-error --location \
-      "https://conda.anaconda.org/conda-forge/linux-${machine/x86_64/64}/micromamba-2.9.0-0.tar.bz2" |
+      "https://micro.mamba.pm/api/micromamba/linux-${machine/x86_64/64}/latest" |
       tar -xj bin/micromamba
     mamba=$tools/bin/micromamba
   fi
