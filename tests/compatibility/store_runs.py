@@ -36,7 +36,7 @@ def run(folder, *words, status=0):
 def anonymous(member):
     if Path(member.name).name in (".snakemake", "logs", "tensorboard", "locks", "launches"):
         return None
-    if member.name.endswith((".log", ".lock")):
+    if member.name.endswith((".log", ".lock", "fingerprints.json")):
         return None
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
