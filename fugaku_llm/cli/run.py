@@ -11,9 +11,10 @@ from typing import Any
 
 from fugaku_llm.bundle import DEFAULT_CONFIG, SNAKEFILE
 from fugaku_llm.config.load import load_settings, merge, read_config
+from fugaku_llm.pipeline.targets import STAGE_TARGETS
 from fugaku_llm.store import STORE, atomic_path, digest_of
 
-TARGETS = ("corpus", "tokenizer", "shards", "train", "export", "gguf", "evaluate", "all")
+TARGETS = (*STAGE_TARGETS, "gguf", "all")
 _CONFIG_FLAGS = ("--configfile", "--configfiles")
 
 

@@ -1,5 +1,7 @@
+from fugaku_llm.pipeline.targets import STAGE_TARGETS
+
 # A target has no output, so it runs every time and relinks results/<name>/ to the current config.
-for target in ("corpus", "tokenizer", "shards", "train", "export", "evaluate"):
+for target in STAGE_TARGETS:
 
     rule:
         name:
