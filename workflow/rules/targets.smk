@@ -8,8 +8,8 @@ for target in STAGE_TARGETS:
             target
         input:
             ancient(TARGET_FILES[target]),
+        localrule: True
         params:
             target=target,
-        localrule: True
         run:
             DRIVER.reach(params.target)
