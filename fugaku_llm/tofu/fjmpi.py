@@ -74,7 +74,9 @@ def _build() -> ctypes.CDLL:
     compiler = os.environ.get("MPICC") or ("mpifcc" if shutil.which("mpifcc") else "mpicc")
     with tempfile.TemporaryDirectory() as folder:
         library = f"{folder}/fjmpi_query.so"
-        command = [*shlex.split(compiler), "-shared", "-fPIC", "-o", library, str(_SOURCE)]
+        # MPI's compiler wrappers are shell scripts, which may split a path at its spaces.
+        source = shutil.copy(_SOURCE, folder)
+        command = [*shlex.split(compiler), "-shared", "-fPIC", "-o", library, source]
         try:
             subprocess.run(command, check=True, capture_output=True, timeout=120)
             return ctypes.CDLL(library)

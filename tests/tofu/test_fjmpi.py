@@ -25,9 +25,13 @@ DISCOVER = """if True:
 @pytest.fixture(scope="module")
 def stand_in(tmp_path_factory):
     find_tool("gcc")
-    compiler = [find_tool("mpicc"), f"-I{FOLDER}"]
-    library = tmp_path_factory.mktemp("fjmpi") / "libstand_in.so"
-    command = [*compiler, "-shared", "-fPIC", "-o", library, FOLDER / "stand_in.c"]
+    # MPICH's mpicc breaks on a space in its own path or the checkout's.
+    links = tmp_path_factory.mktemp("fjmpi")
+    (links / "mpi").symlink_to(Path(find_tool("mpicc")).parents[1])
+    (links / "source").symlink_to(FOLDER)
+    compiler = [str(links / "mpi/bin/mpicc"), f"-I{links / 'source'}"]
+    library = links / "libstand_in.so"
+    command = [*compiler, "-shared", "-fPIC", "-o", library, links / "source/stand_in.c"]
     subprocess.run(command, check=True)
     return {"LD_PRELOAD": str(library), "MPICC": shlex.join(compiler), "PJM_NODE_X": "4"}
 

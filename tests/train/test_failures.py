@@ -118,6 +118,7 @@ def test_fp16_recovers_from_a_forced_overflow(workdir):
     assert None not in norms[-5:] and losses[-1] < losses[4]
 
 
+@pytest.mark.full
 def test_half_precisions_track_fp32(workdir):
     losses = {}
     for precision in ("fp32", "bf16", "fp16"):

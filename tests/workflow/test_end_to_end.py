@@ -170,6 +170,7 @@ def kill(driver, whole_group):
     driver.communicate(timeout=120)
 
 
+@pytest.mark.full
 def test_kills_in_every_stage_change_nothing(finished, tmp_path):
     project = Project.create(tmp_path)
     scripts = ["clean_part", "find_duplicates", "split_part", "prepare_tokenizer", "shard_part"]
