@@ -11,6 +11,7 @@ from typing import Any
 
 from fugaku_llm.bundle import DEFAULT_CONFIG, SNAKEFILE
 from fugaku_llm.config.load import load_settings, merge, read_config
+from fugaku_llm.errors import require
 from fugaku_llm.pipeline.targets import STAGE_TARGETS
 from fugaku_llm.store import STORE, atomic_path, digest_of
 
@@ -65,6 +66,8 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     if {"-h", "--help"} & set(words):
         parser.parse_args(["--help"])
     given, words = _take_configs(words)
+    if re.search(r"--workflow-profile[ =]slurm\b", " ".join(words)):
+        require("snakemake_executor_plugin_slurm", "slurm", "The slurm profile")
     files = config_files(given)
     # `--config` may supply what the files lack, so then the workflow alone can judge them.
     if "--config" not in words:

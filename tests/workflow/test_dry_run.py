@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from fugaku_llm.cli import main
 from tests.workflow.project import Project, jobs_in
 
 
@@ -65,3 +66,9 @@ def test_run_merges_all_its_configs(project):
     (project.folder / "bad.yaml").write_text("train: {steps: many}")
     for words in (["my.yaml", "bad.yaml"], ["--configfile", "my.yaml", "bad.yaml"]):
         assert "bad.yaml, line 1" in project.cli("run", *words, "-n", status=1)
+
+
+def test_run_names_the_missing_slurm_extra(workdir, monkeypatch):
+    monkeypatch.setattr("fugaku_llm.errors.find_spec", lambda name: None)
+    with pytest.raises(SystemExit, match=r"\[slurm\]"):
+        main(["run", "--workflow-profile", "slurm"])
