@@ -41,13 +41,17 @@ def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
+def write_text(folder):
+    rng = random.Random(0)
+    texts = (" ".join(rng.choices(WORDS.split(), k=30)) for _ in range(40))
+    (folder / "text.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in texts))
+
+
 def main(target):
     with TemporaryDirectory() as temporary:
         folder, undisturbed = Path(temporary, "runs"), Path(temporary, "undisturbed")
         folder.mkdir()
-        rng = random.Random(0)
-        texts = (" ".join(rng.choices(WORDS.split(), k=30)) for _ in range(40))
-        (folder / "text.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in texts))
+        write_text(folder)
         for config in (CONFIG, PAUSED):
             (folder / f"{config['name']}.json").write_text(json.dumps(config))
         run(folder, "finished.json")

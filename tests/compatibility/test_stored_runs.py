@@ -9,16 +9,20 @@ import pytest
 from fugaku_llm.train.metrics import read_metrics
 from tests.workflow.project import Project, jobs_in
 
-RELEASES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+RELEASES = sorted(Path(__file__).parent.glob("[0-9]*.tar.xz"))
 # Their results are new in a later release, or show its version.
 MAY_RUN = {"all", "write_cards", "write_report"}
 
 
+def unpacked(fixture, folder):
+    with tarfile.open(fixture) as archive:
+        archive.extractall(folder, filter="tar")
+    return Project(folder / "runs")
+
+
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name.removesuffix(".tar.xz"))
 def stored(request, tmp_path):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(tmp_path, filter="tar")
-    return Project(tmp_path / "runs")
+    return unpacked(request.param, tmp_path)
 
 
 def results_of(folder):
