@@ -13,6 +13,10 @@ class UserError(Exception):
     """Something the user can mend. The message names the file, line or key, and the fix."""
 
 
+class Paused(UserError):
+    """Training saved and stopped as asked. Running again continues it."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else all of them."""
     known = sorted(choices)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fugaku_llm.cluster.slurm import requeue_this_job
 from fugaku_llm.cluster.task import PAUSED, PYTHON_VARIABLE, progress_in
-from fugaku_llm.errors import plain_message
+from fugaku_llm.errors import Paused, plain_message
 from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.processes import end_with
 from fugaku_llm.progress import log, start_logging
@@ -25,12 +25,6 @@ REQUEUE_VARIABLE = "FUGAKU_LLM_REQUEUE"
 def failure_folder(plan_file: Path) -> Path:
     """Where failed jobs leave their messages, for the driver to repeat as its last words."""
     return plan_file.with_suffix(".failures")
-
-
-def _stopped_early(error: Exception) -> bool:
-    # Only training pays for that import.
-    training = sys.modules.get("fugaku_llm.train.pretrain")
-    return training is not None and isinstance(error, training.StoppedEarly)
 
 
 @contextmanager
@@ -59,7 +53,7 @@ def job() -> Iterator[tuple[Plan, list[str]]]:
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        if dispatched and _stopped_early(error):
+        if dispatched and isinstance(error, Paused):
             log.info("Training has saved and stopped. The next job continues it.")
             sys.exit(PAUSED)
         message = plain_message(error)

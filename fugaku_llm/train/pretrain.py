@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fugaku_llm.config.run import Settings
-from fugaku_llm.errors import UserError, plain_message
+from fugaku_llm.errors import Paused, UserError, plain_message
 from fugaku_llm.store import atomic_path, digest_of
 from fugaku_llm.store.contents import files_in
 from fugaku_llm.store.locks import is_held
@@ -21,10 +21,6 @@ from fugaku_llm.train.timekeeper import deadline_of
 from fugaku_llm.train.tuning import RESPONSES, TuningPlan, describe_tuning, write_response_losses
 
 _TELLING_SAMPLES = 64
-
-
-class StoppedEarly(UserError):
-    """Training saved and stopped as asked. Running again continues it."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +139,7 @@ def pretrain(settings: Settings, plan: TrainPlan | TuningPlan) -> None:
             "Run the same command again to continue."
         )
         plan.folder.write_outcome("paused", message)
-        raise StoppedEarly(message)
+        raise Paused(message)
     scores = {"responses": write_response_losses(plan)} if isinstance(plan, TuningPlan) else {}
     # The whole folder shows in `results/`, so it may also hold files of the user's.
     own = [plan.folder.description, plan.folder.metrics, *files_in(plan.folder.tokenizer)]

@@ -13,8 +13,8 @@ import psutil
 import pytest
 import torch
 
-from fugaku_llm.errors import UserError
-from fugaku_llm.train.pretrain import StoppedEarly, prepare_run
+from fugaku_llm.errors import Paused, UserError
+from fugaku_llm.train.pretrain import prepare_run
 from tests.shards.tiny import build_tiny, prose
 from tests.train.runs import Run, local_ranks, once
 
@@ -172,7 +172,7 @@ def test_data_that_came_out_differently_is_refused(workdir):
 def test_a_launch_stops_ahead_of_its_time_limit_and_saves_by_the_clock(workdir, monkeypatch):
     run = Run.of(train={"steps": 5, "save_every": 100, "save_every_minutes": 1e-9})
     monkeypatch.setenv("SLURM_JOB_END_TIME", str(int(time.time())))
-    with pytest.raises(StoppedEarly, match="stopped at step 1 of 5, and saved"):
+    with pytest.raises(Paused, match="stopped at step 1 of 5, and saved"):
         run.train()
     assert run.folder.outcome()["state"] == "paused"
     monkeypatch.delenv("SLURM_JOB_END_TIME")

@@ -1,6 +1,7 @@
 """The folder through which a launch's supervisor and its ranks talk, whatever the launcher."""
 
 import pickle
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,14 @@ from typing import Any
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.store import read_json, write_json
+
+# PJM sends SIGXCPU at the time limit, and a closed terminal sends SIGHUP.
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU)
+
+
+def grace_seconds(parallel: ParallelSettings) -> float:
+    """How long after the first rank loses contact the others get to say the same."""
+    return min(60.0, 2 + 60 * parallel.timeout_minutes)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import gc
 import importlib
 import signal
 
-from fugaku_llm.train.launch.supervisor import STOP_SIGNALS
+from fugaku_llm.train.launch.exchange import STOP_SIGNALS
 
 # A signal to the whole process group must not end this process: it reports the ranks' exits.
 for _number in STOP_SIGNALS:

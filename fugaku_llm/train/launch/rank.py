@@ -23,8 +23,14 @@ from fugaku_llm.tofu import backend
 from fugaku_llm.tofu.transports import PeerError
 from fugaku_llm.train.launch.command import transport_of
 from fugaku_llm.train.launch.cores import bind_to_cores
-from fugaku_llm.train.launch.exchange import Exchange, Failure, Order, Rank
-from fugaku_llm.train.launch.supervisor import STOP_SIGNALS, grace_seconds
+from fugaku_llm.train.launch.exchange import (
+    STOP_SIGNALS,
+    Exchange,
+    Failure,
+    Order,
+    Rank,
+    grace_seconds,
+)
 
 # torchrun, Open MPI, MPICH, Fujitsu's MPI, Slurm. The last is also set around the others.
 _RANK = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")

@@ -24,15 +24,14 @@ from fugaku_llm.processes import signal_on_parent_death
 from fugaku_llm.progress import log
 from fugaku_llm.store import STORE, read_json
 from fugaku_llm.train.launch.command import as_launched_here, check_launch, launcher_words
-from fugaku_llm.train.launch.exchange import Exchange, Failure, Order, Task
-
-# PJM sends SIGXCPU at the time limit, and a closed terminal sends SIGHUP.
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU)
-
-
-def grace_seconds(parallel: ParallelSettings) -> float:
-    """How long after the first rank loses contact the others get to say the same."""
-    return min(60.0, 2 + 60 * parallel.timeout_minutes)
+from fugaku_llm.train.launch.exchange import (
+    STOP_SIGNALS,
+    Exchange,
+    Failure,
+    Order,
+    Task,
+    grace_seconds,
+)
 
 
 def _local_rank(exchange: Exchange, number: int) -> None:
