@@ -18,12 +18,12 @@ from snakemake_interface_executor_plugins.utils import format_cli_arg
 
 from fugaku_llm.cluster.allocation import allocate
 from fugaku_llm.cluster.dispatcher import Dispatcher
-from fugaku_llm.cluster.internals import freeze_config, profile_of
 from fugaku_llm.cluster.ledger import Entry
 from fugaku_llm.cluster.machine import load_machine, read_site
 from fugaku_llm.cluster.script import check_site, job_script
 from fugaku_llm.cluster.task import PYTHON_VARIABLE, Task, packs
 from fugaku_llm.config.load import read_config
+from fugaku_llm.dag.snakemake.internals import freeze_config, profile_of
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log, start_logging
 

@@ -7,11 +7,11 @@ import textwrap
 from itertools import islice
 from pathlib import Path
 
+from fugaku_llm.dag.targets import STAGE_TARGETS
 from fugaku_llm.drill.project import drill_project
 from fugaku_llm.drill.reference import record_reference
 from fugaku_llm.drill.trial import FAULTS, Failure, draw_trials
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline.targets import STAGE_TARGETS
 from fugaku_llm.progress import log
 from fugaku_llm.store.atomic import remove
 

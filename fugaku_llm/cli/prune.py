@@ -4,9 +4,9 @@ import argparse
 
 from tqdm import tqdm
 
+from fugaku_llm.dag.pruning import bytes_freed, prune, survey
+from fugaku_llm.dag.records import run_names
 from fugaku_llm.errors import UserError, suggest
-from fugaku_llm.pipeline.pruning import bytes_freed, prune, survey
-from fugaku_llm.pipeline.records import run_names
 from fugaku_llm.store import STORE
 
 

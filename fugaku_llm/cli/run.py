@@ -11,8 +11,8 @@ from typing import Any
 
 from fugaku_llm.bundle import DEFAULT_CONFIG, SNAKEFILE
 from fugaku_llm.config.load import load_settings, merge, read_config
+from fugaku_llm.dag.targets import STAGE_TARGETS
 from fugaku_llm.errors import require
-from fugaku_llm.pipeline.targets import STAGE_TARGETS
 from fugaku_llm.store import STORE, atomic_path, digest_of
 
 TARGETS = (*STAGE_TARGETS, "gguf", "all")

@@ -8,8 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from fugaku_llm.dag.records import RunRecord, read_run, run_lock_file, run_names
 from fugaku_llm.errors import UserError, suggest
-from fugaku_llm.pipeline.records import RunRecord, read_run, run_lock_file, run_names
 from fugaku_llm.store.locks import is_held
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.metrics import read_metrics

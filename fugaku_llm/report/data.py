@@ -10,7 +10,7 @@ from fugaku_llm.config.sources import SourceSettings
 from fugaku_llm.corpus.document import Document
 from fugaku_llm.corpus.stages.pii import pii
 from fugaku_llm.corpus.tally import Tally
-from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.dag.plan import Plan
 from fugaku_llm.report.settings import without_secrets
 from fugaku_llm.tokenizer.measure import compression_table
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.dag.plan import Plan
 from fugaku_llm.report.data import Funnel, funnels, mixture_table
 from fugaku_llm.report.html import render
 from fugaku_llm.report.numbers import percent

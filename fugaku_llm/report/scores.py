@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from fugaku_llm.corpus.readers import read_records
+from fugaku_llm.dag.plan import Plan
 from fugaku_llm.evaluate.mt_bench.files import ANSWERS, JUDGMENTS, QUESTIONS
 from fugaku_llm.evaluate.table import ALL_SCORES, SCORES, SUBTASKS
-from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.report.charts import Chart, line_chart
 
 _MOST_CONVERSATIONS = 8

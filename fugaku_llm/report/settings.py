@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.dag.plan import Plan
 from fugaku_llm.store import digest_of
 
 _SECRET_KEY = re.compile(r"(?:^|[._-])(?:token|secret|password|api_?key)$", re.IGNORECASE)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.records import read_run, run_names
 from fugaku_llm.errors import UserError, suggest
-from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.pipeline.records import read_run, run_names
 from fugaku_llm.store import RESULTS, STORE
 
 

@@ -13,12 +13,12 @@ from fugaku_llm.cluster.dispatcher import Dispatcher
 from fugaku_llm.cluster.places import load_places
 from fugaku_llm.cluster.task import Task
 from fugaku_llm.config.load import load_settings
+from fugaku_llm.dag.driver import Driver
+from fugaku_llm.dag.job import DRIVER_VARIABLE
+from fugaku_llm.dag.placement import Placement
+from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.pruning import queued_plans
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline.driver import Driver
-from fugaku_llm.pipeline.job import DRIVER_VARIABLE
-from fugaku_llm.pipeline.placement import Placement
-from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.pipeline.pruning import queued_plans
 from fugaku_llm.train.launch.command import launcher_words
 from tests.cluster.site import wait_for
 from tests.workflow.project import Project

@@ -12,7 +12,7 @@ from fugaku_llm.drill.outcome import differences, outcome_of
 from fugaku_llm.drill.project import drill_project
 from fugaku_llm.drill.reference import record_reference
 from fugaku_llm.drill.trial import Failure, Trial
-from tests.pipeline.stores import flip_a_bit, plan_of, pretend_training, truncate
+from tests.dag.stores import flip_a_bit, plan_of, pretend_training, truncate
 
 pytestmark = pytest.mark.usefixtures("workdir")
 

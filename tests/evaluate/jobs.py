@@ -7,11 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from fugaku_llm.config.load import load_settings
+from fugaku_llm.dag.plan import Plan
 from fugaku_llm.evaluate.benchmarks.fetch import fetch_task
 from fugaku_llm.evaluate.benchmarks.job import score_benchmark
 from fugaku_llm.evaluate.references import fetch_reference
 from fugaku_llm.evaluate.table import gather_scores
-from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.tokenizer.huggingface import write_huggingface
 from tests.shards.tiny import prose, tiny_tokenizer
 

@@ -26,7 +26,7 @@ def only_loopback(event, arguments):
 sys.addaudithook(only_loopback)
 from fugaku_llm.errors import UserError
 from fugaku_llm.evaluate.benchmarks import fetch, tasks
-from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.dag.plan import Plan
 tasks.TaskManager = functools.cache(tasks.TaskManager)
 for benchmark in Plan.read(__import__("pathlib").Path(sys.argv[1])).scores.benchmarks.values():
     try:

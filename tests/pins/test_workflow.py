@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from fugaku_llm.config.load import load_settings, merge
-from fugaku_llm.pipeline.driver import Driver
-from fugaku_llm.pipeline.job import DRIVER_VARIABLE
-from fugaku_llm.pipeline.placement import Placement
-from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.pipeline.records import updated_record
-from fugaku_llm.pipeline.results import refresh_results
+from fugaku_llm.dag.driver import Driver
+from fugaku_llm.dag.job import DRIVER_VARIABLE
+from fugaku_llm.dag.placement import Placement
+from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.records import updated_record
+from fugaku_llm.dag.results import refresh_results
 from fugaku_llm.store.artifact import artifacts_in
 from tests.workflow.project import Project
 

@@ -8,10 +8,10 @@ import pandas as pd
 
 from fugaku_llm.config.load import load_settings, merge
 from fugaku_llm.corpus.serial import build_corpus
-from fugaku_llm.pipeline import token_jobs
-from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.pipeline.records import updated_record, write_run
-from fugaku_llm.pipeline.results import refresh_results
+from fugaku_llm.dag import token_jobs
+from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.records import updated_record, write_run
+from fugaku_llm.dag.results import refresh_results
 from fugaku_llm.store import write_json
 from fugaku_llm.tokenizer import load_tokenizer
 from fugaku_llm.train.pretrain import prepare_run

@@ -1,6 +1,6 @@
-from fugaku_llm.pipeline.damage import awaited
-from fugaku_llm.pipeline.hosting import driver_of
-from fugaku_llm.pipeline.records import target_files
+from fugaku_llm.dag.damage import awaited
+from fugaku_llm.dag.snakemake.hosting import driver_of
+from fugaku_llm.dag.records import target_files
 
 DRIVER = driver_of(workflow)
 PLAN = DRIVER.plan

@@ -1,4 +1,4 @@
-from fugaku_llm.pipeline.targets import STAGE_TARGETS
+from fugaku_llm.dag.targets import STAGE_TARGETS
 
 # A target has no output, so it runs every time and relinks results/<name>/ to the current config.
 for target in STAGE_TARGETS:

@@ -1,5 +1,5 @@
 from fugaku_llm.corpus.clean import clean_part
-from fugaku_llm.pipeline.job import job
+from fugaku_llm.dag.job import job
 
 with job() as (plan, (digest, part)):
     clean_part(plan.corpus, digest, int(part))

@@ -1,5 +1,5 @@
 from fugaku_llm.corpus.sources import download
-from fugaku_llm.pipeline.job import job
+from fugaku_llm.dag.job import job
 
 with job() as (plan, (digest,)):
     source = plan.corpus.source_downloaded_to(digest)

@@ -1,5 +1,5 @@
 from fugaku_llm.corpus.instructions import fetch_instructions
-from fugaku_llm.pipeline.job import job
+from fugaku_llm.dag.job import job
 
 with job() as (plan, (digest,)):
     assert plan.instruct

@@ -1,5 +1,5 @@
+from fugaku_llm.dag.job import job
 from fugaku_llm.evaluate.mt_bench.fetch import fetch_questions
-from fugaku_llm.pipeline.job import job
 
 with job() as (plan, _):
     assert plan.scores and plan.scores.mt_bench

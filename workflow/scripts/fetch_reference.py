@@ -1,5 +1,5 @@
+from fugaku_llm.dag.job import job
 from fugaku_llm.evaluate.references import fetch_reference
-from fugaku_llm.pipeline.job import job
 
 with job() as (plan, (digest,)):
     assert plan.scores

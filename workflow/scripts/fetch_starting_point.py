@@ -1,4 +1,4 @@
-from fugaku_llm.pipeline.job import job
+from fugaku_llm.dag.job import job
 from fugaku_llm.train.starting_point import fetch_starting_point
 
 with job() as (plan, _):

@@ -1,7 +1,7 @@
 """Check all shards and record the mixture."""
 
-from fugaku_llm.pipeline.job import job
-from fugaku_llm.pipeline.token_jobs import mix_sources
+from fugaku_llm.dag.job import job
+from fugaku_llm.dag.token_jobs import mix_sources
 
 with job() as (plan, _):
     mix_sources(plan)

@@ -1,5 +1,5 @@
-from fugaku_llm.pipeline.job import job
-from fugaku_llm.pipeline.results import refresh_results
+from fugaku_llm.dag.job import job
+from fugaku_llm.dag.results import refresh_results
 from fugaku_llm.train.pretrain import pretrain
 
 # Local ranks import this file again.

@@ -1,5 +1,5 @@
+from fugaku_llm.dag.job import job
 from fugaku_llm.evaluate.benchmarks.job import score_benchmark, score_checkpoint
-from fugaku_llm.pipeline.job import job
 
 with job() as (plan, (digest, threads)):
     assert plan.scores

@@ -1,5 +1,5 @@
+from fugaku_llm.dag.job import job
 from fugaku_llm.evaluate.scoring import score_model
-from fugaku_llm.pipeline.job import job
 
 with job() as (plan, (threads,)):
     mixture = plan.train.open(plan.settings)[1]

@@ -1,5 +1,5 @@
 from fugaku_llm.corpus.summary import summarize
-from fugaku_llm.pipeline.job import job
+from fugaku_llm.dag.job import job
 
 with job() as (plan, _):
     summarize(plan.corpus)

@@ -1,4 +1,4 @@
-from fugaku_llm.pipeline.job import job
+from fugaku_llm.dag.job import job
 
 with job() as (plan, (digest,)):
     assert plan.release

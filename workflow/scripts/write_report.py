@@ -1,4 +1,4 @@
-from fugaku_llm.pipeline.job import job
+from fugaku_llm.dag.job import job
 from fugaku_llm.report.page import write_report
 
 with job() as (plan, _):

@@ -13,8 +13,8 @@ from fugaku_llm.corpus.records import CleanSource
 from fugaku_llm.corpus.sources.search import find_files
 from fugaku_llm.corpus.stages.normalize import normalize
 from fugaku_llm.corpus.table import read_rows
+from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.shards.mixture import ShardedSource
 from fugaku_llm.shards.shard import Shard
 from fugaku_llm.store import digest_of, read_json

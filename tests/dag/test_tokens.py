@@ -12,10 +12,10 @@ import yaml
 from fugaku_llm.config.run import Settings
 from fugaku_llm.corpus.clean_text import read_texts
 from fugaku_llm.corpus.serial import build_corpus
+from fugaku_llm.dag import token_jobs
+from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.stages.tokens import plan_tokens
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline import token_jobs
-from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.pipeline.tokens import plan_tokens
 from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.store import Artifact
 from fugaku_llm.tokenizer import load_tokenizer

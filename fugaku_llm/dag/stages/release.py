@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from fugaku_llm.config.run import Settings
+from fugaku_llm.dag.branch import Branch
 from fugaku_llm.errors import require
-from fugaku_llm.pipeline.branch import Branch
 from fugaku_llm.store import Artifact
 
 _CARDS_VERSION = 1

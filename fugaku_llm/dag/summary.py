@@ -5,8 +5,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.pipeline.results import results_folder
+from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.results import results_folder
 from fugaku_llm.train.schedule import Schedule
 
 _RESULT_AND_NEXT_TARGET = {

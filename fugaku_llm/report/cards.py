@@ -11,8 +11,8 @@ import yaml
 
 from fugaku_llm.config.sources import SourceSettings
 from fugaku_llm.config.train import TrainSettings
-from fugaku_llm.pipeline.instruct import InstructPlan
-from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.stages.instruct import InstructPlan
 from fugaku_llm.store import Artifact, atomic_path
 from fugaku_llm.tokenizer.chat import prompt_text
 from fugaku_llm.train.schedule import Schedule

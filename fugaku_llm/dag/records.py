@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fugaku_llm.config.base import Record
-from fugaku_llm.pipeline.plan import Plan
+from fugaku_llm.dag.plan import Plan
 from fugaku_llm.progress import log
 from fugaku_llm.store import STORE, read_json, write_json
 from fugaku_llm.store.atomic import DamagedFile

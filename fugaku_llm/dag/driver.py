@@ -19,18 +19,18 @@ from snakemake.logging import logger as snakemake_logger
 
 from fugaku_llm.bundle import SCRIPTS
 from fugaku_llm.cluster import slurm_plugin
-from fugaku_llm.cluster.internals import freeze_config
 from fugaku_llm.cluster.machine import load_machine
 from fugaku_llm.cluster.task import PYTHON_VARIABLE
 from fugaku_llm.config.load import load_settings, overrides_in
+from fugaku_llm.dag.damage import mend_store
+from fugaku_llm.dag.job import DRIVER_VARIABLE, failure_folder
+from fugaku_llm.dag.placement import Placement
+from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.records import run_lock_file, updated_record, write_run
+from fugaku_llm.dag.results import refresh_results
+from fugaku_llm.dag.snakemake.internals import freeze_config
+from fugaku_llm.dag.summary import summarize
 from fugaku_llm.errors import UserError, plain_message
-from fugaku_llm.pipeline.damage import mend_store
-from fugaku_llm.pipeline.job import DRIVER_VARIABLE, failure_folder
-from fugaku_llm.pipeline.placement import Placement
-from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.pipeline.records import run_lock_file, updated_record, write_run
-from fugaku_llm.pipeline.results import refresh_results
-from fugaku_llm.pipeline.summary import summarize
 from fugaku_llm.progress import log, start_logging
 from fugaku_llm.store import read_json
 from fugaku_llm.store.locks import FileLock

@@ -7,8 +7,8 @@ import pytest
 from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.load import load_settings, merge
 from fugaku_llm.config.train import PLACEMENT_KEYS, TrainSettings
+from fugaku_llm.dag.plan import Plan
 from fugaku_llm.model.weights import RandomWeights, Region
-from fugaku_llm.pipeline.plan import Plan
 
 CONFIG = {
     "sources": [{"name": "a", "path": "a.txt", "language": "ja"}],

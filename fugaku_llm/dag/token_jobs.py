@@ -7,9 +7,9 @@ import pyarrow.parquet as pq
 
 from fugaku_llm.corpus.clean_text import part_digest, part_file, read_texts
 from fugaku_llm.corpus.plan import SPLITS, CleanSource
+from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.stages.tokens import SourceShards
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.pipeline.tokens import SourceShards
 from fugaku_llm.progress import Progress, log
 from fugaku_llm.shards.mixture import ShardedSource, write_mixture
 from fugaku_llm.shards.reuse import reuse_or_write

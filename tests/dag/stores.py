@@ -9,10 +9,10 @@ from safetensors.numpy import save_file
 
 from fugaku_llm.config.run import Settings
 from fugaku_llm.corpus.serial import build_corpus
-from fugaku_llm.pipeline import token_jobs
-from fugaku_llm.pipeline.plan import Plan
-from fugaku_llm.pipeline.records import updated_record, write_run
-from fugaku_llm.pipeline.results import refresh_results
+from fugaku_llm.dag import token_jobs
+from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.records import updated_record, write_run
+from fugaku_llm.dag.results import refresh_results
 from fugaku_llm.store import sha256_of_file
 from fugaku_llm.train.checkpoints.index import METRICS, Index, StoredFile, rank_file
 from tests.corpus.harness import source

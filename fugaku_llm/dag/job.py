@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fugaku_llm.cluster.slurm import requeue_this_job
 from fugaku_llm.cluster.task import PAUSED, PYTHON_VARIABLE, progress_in
+from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import Paused, plain_message
-from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.processes import end_with
 from fugaku_llm.progress import log, start_logging
 from fugaku_llm.store import write_json

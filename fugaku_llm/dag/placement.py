@@ -9,15 +9,15 @@ from typing import Any
 from snakemake.io import apply_wildcards
 
 from fugaku_llm.cluster.allocation import Allocation, allocate, allocate_training
-from fugaku_llm.cluster.internals import give_resources, loaded_rules, threads_of
 from fugaku_llm.cluster.machine import GIB, load_machine
 from fugaku_llm.cluster.places import Place, load_places
 from fugaku_llm.cluster.script import check_site
 from fugaku_llm.cluster.task import PYTHON_VARIABLE
 from fugaku_llm.config.run import Settings
+from fugaku_llm.dag.job import REQUEUE_VARIABLE
+from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.snakemake.internals import give_resources, loaded_rules, threads_of
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline.job import REQUEUE_VARIABLE
-from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.planner.memory import evaluation_memory, export_memory, rank_memory
 from fugaku_llm.planner.workload import Workload
 from fugaku_llm.progress import log

@@ -15,8 +15,8 @@ from typing import Any, Self
 from uuid import uuid4
 
 from fugaku_llm.cluster.ledger import read_ledger
+from fugaku_llm.dag.records import RunRecord, read_run, run_lock_file, run_names
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline.records import RunRecord, read_run, run_lock_file, run_names
 from fugaku_llm.store import RESULTS, STORE, read_json
 from fugaku_llm.store.artifact import artifacts_in
 from fugaku_llm.store.atomic import DamagedFile, remove

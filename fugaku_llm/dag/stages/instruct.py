@@ -11,8 +11,8 @@ from fugaku_llm.config.parallel import layout_problem
 from fugaku_llm.config.run import Settings
 from fugaku_llm.config.train import PLACEMENT_KEYS
 from fugaku_llm.corpus.instructions import Instructions, resolve_instructions
+from fugaku_llm.dag.branch import Branch, shown_files
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline.branch import Branch, shown_files
 from fugaku_llm.shards.examples import write_examples
 from fugaku_llm.store import Artifact
 from fugaku_llm.tokenizer import load_tokenizer

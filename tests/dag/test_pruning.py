@@ -7,11 +7,11 @@ import pytest
 
 from fugaku_llm.cli import main
 from fugaku_llm.cluster.ledger import Entry
-from fugaku_llm.pipeline.damage import mend_store
-from fugaku_llm.pipeline.pruning import bytes_freed
+from fugaku_llm.dag.damage import mend_store
+from fugaku_llm.dag.pruning import bytes_freed
 from fugaku_llm.store.artifact import artifacts_in
 from fugaku_llm.store.usage import use_plan
-from tests.pipeline.stores import (
+from tests.dag.stores import (
     as_first_release,
     files_of,
     make_data,

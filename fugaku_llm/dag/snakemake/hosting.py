@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fugaku_llm.cluster.internals import (
+from fugaku_llm.dag.driver import FROZEN_PLAN, Driver, without_traceback
+from fugaku_llm.dag.snakemake.internals import (
     add_handler,
     ignore_changes,
     is_module,
@@ -14,7 +15,6 @@ from fugaku_llm.cluster.internals import (
     profile_of,
 )
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline.driver import FROZEN_PLAN, Driver, without_traceback
 from fugaku_llm.store import STORE
 
 _LOADED = "_fugaku_llm_module"

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
+from fugaku_llm.dag.branch import shown_files
+from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline.branch import shown_files
-from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.store import RESULTS, STORE
 from fugaku_llm.store.locks import FileLock
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from fugaku_llm.config.evaluate import EvaluateSettings, MtBenchSettings, TaskSettings
 from fugaku_llm.config.run import Settings
+from fugaku_llm.dag.branch import Branch, shown_files
 from fugaku_llm.errors import UserError, require
 from fugaku_llm.evaluate.benchmarks.ready import local_files
 from fugaku_llm.evaluate.plan import Benchmark, MtBenchPlan, ScoredModel, Scoring
 from fugaku_llm.evaluate.references import plan_reference
-from fugaku_llm.pipeline.branch import Branch, shown_files
 from fugaku_llm.progress import log
 from fugaku_llm.store import Artifact, fingerprint_files
 from fugaku_llm.train.plan import TrainPlan

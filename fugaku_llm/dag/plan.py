@@ -7,11 +7,11 @@ from fugaku_llm.config.base import Record
 from fugaku_llm.config.evaluate import HELDOUT_KEYS
 from fugaku_llm.config.run import Settings
 from fugaku_llm.corpus.plan import CorpusPlan, plan_corpus
-from fugaku_llm.pipeline.branch import Branch
-from fugaku_llm.pipeline.instruct import InstructPlan, plan_instruct
-from fugaku_llm.pipeline.release import ReleasePlan, plan_release
-from fugaku_llm.pipeline.scores import ScoresPlan, plan_scores
-from fugaku_llm.pipeline.tokens import TokensPlan, plan_tokens
+from fugaku_llm.dag.branch import Branch
+from fugaku_llm.dag.stages.instruct import InstructPlan, plan_instruct
+from fugaku_llm.dag.stages.release import ReleasePlan, plan_release
+from fugaku_llm.dag.stages.scores import ScoresPlan, plan_scores
+from fugaku_llm.dag.stages.tokens import TokensPlan, plan_tokens
 from fugaku_llm.store import STORE, Artifact, digest_of, read_json, write_json
 from fugaku_llm.train.plan import TrainPlan, plan_training
 from fugaku_llm.train.starting_point import resolve_starting_point

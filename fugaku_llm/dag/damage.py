@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 
 from fugaku_llm.corpus.damage import mend_corpus
+from fugaku_llm.dag.legacy_manifests import shard_files, stage_files
+from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline.first_release import shard_files, stage_files
-from fugaku_llm.pipeline.plan import Plan
 from fugaku_llm.progress import log
 from fugaku_llm.store import Artifact, atomic_path
 from fugaku_llm.store.artifact import artifacts_in

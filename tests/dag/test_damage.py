@@ -9,12 +9,12 @@ import pytest
 
 from fugaku_llm.corpus.clean_text import read_texts
 from fugaku_llm.corpus.jobs import JobGraph
+from fugaku_llm.dag.damage import awaited, mend_store
 from fugaku_llm.errors import UserError
-from fugaku_llm.pipeline.damage import awaited, mend_store
 from fugaku_llm.store import fingerprints
 from fugaku_llm.store.locks import FileLock
 from fugaku_llm.store.usage import lock_file
-from tests.pipeline.stores import (
+from tests.dag.stores import (
     as_first_release,
     files_of,
     flip_a_bit,

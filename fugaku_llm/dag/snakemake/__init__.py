@@ -1,0 +1,1 @@
+"""The only package that imports Snakemake or touches its `workflow` object."""
