@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from fugaku_llm.collectives.discovery import pjm_torus
+from fugaku_llm.collectives.mpi import load_mpi
+from fugaku_llm.collectives.rank_map import Layout, describe_map, place
+from fugaku_llm.collectives.tofu import fjmpi
+from fugaku_llm.collectives.tofu.vcoordfile import write_vcoordfile
+from fugaku_llm.collectives.torus import Integers, Torus, parse_shape
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu import fjmpi
-from fugaku_llm.tofu.discovery import pjm_torus
-from fugaku_llm.tofu.mpi import load_mpi
-from fugaku_llm.tofu.rank_map import Layout, describe_map, place
-from fugaku_llm.tofu.torus import Integers, Torus, parse_shape
-from fugaku_llm.tofu.vcoordfile import write_vcoordfile
 
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 
 from fugaku_llm.cluster.machine import GIB, Machine, Queue
+from fugaku_llm.collectives.torus import format_shape, parse_shape
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.site import WORD, SiteSettings
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu.torus import format_shape, parse_shape
 
 # Spare nodes are charged. Beyond this, scattered nodes are the better bargain.
 _MOST_PADDING = 1.25

@@ -13,6 +13,8 @@ from fugaku_llm.cluster.machine import GIB, load_machine
 from fugaku_llm.cluster.places import Place, load_places
 from fugaku_llm.cluster.script import check_site
 from fugaku_llm.cluster.task import PYTHON_VARIABLE
+from fugaku_llm.collectives.discovery import VCOORDFILE_VARIABLE
+from fugaku_llm.collectives.torus import format_shape
 from fugaku_llm.config.run import Settings
 from fugaku_llm.dag.job import REQUEUE_VARIABLE
 from fugaku_llm.dag.plan import Plan
@@ -22,8 +24,6 @@ from fugaku_llm.planner.memory import evaluation_memory, export_memory, rank_mem
 from fugaku_llm.planner.workload import Workload
 from fugaku_llm.progress import log
 from fugaku_llm.store import STORE
-from fugaku_llm.tofu.discovery import VCOORDFILE_VARIABLE
-from fugaku_llm.tofu.torus import format_shape
 from fugaku_llm.train.launch.command import LAUNCHER_VARIABLE
 
 # Measured: 410 MB for a sample of 8 MB.

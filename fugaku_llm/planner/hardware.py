@@ -6,9 +6,9 @@ from typing import Self
 
 import psutil
 
+from fugaku_llm.collectives.cost import MPI_SWITCH, TOFU, Fabric
 from fugaku_llm.planner.core import Core, time_core
 from fugaku_llm.planner.workload import Workload
-from fugaku_llm.tofu.cost import MPI_SWITCH, TOFU, Fabric
 
 # BLIS and Fujitsu's SSL2 reach about this on 48 A64FX cores, on matrices of 2,600 rows.
 _GEMM_SHARE_OF_PEAK = 0.7

@@ -6,11 +6,11 @@ from functools import cache
 
 import numpy as np
 
+from fugaku_llm.collectives.cost import Fabric, estimate
+from fugaku_llm.collectives.schedules import ALGORITHMS, Collective
+from fugaku_llm.collectives.topology import Grid
 from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.workload import Stage, Workload
-from fugaku_llm.tofu.cost import Fabric, estimate
-from fugaku_llm.tofu.schedules import ALGORITHMS, Collective
-from fugaku_llm.tofu.topology import Grid
 
 # Fitted to runs on x86, whose table is in docs/planner.md.
 _ATTENTION_SHARE_OF_GEMM = 0.55

@@ -69,11 +69,11 @@ def _losses(transport: Literal["gloo", "mpi"], threads: int) -> list[float]:
     import numpy as np
     import torch.distributed as dist
 
+    from fugaku_llm.collectives import backend
     from fugaku_llm.config.architecture import Architecture
     from fugaku_llm.config.parallel import ParallelSettings
     from fugaku_llm.config.train import TrainSettings
     from fugaku_llm.model.weights import RandomWeights
-    from fugaku_llm.tofu import backend
     from fugaku_llm.train.trainer import Trainer
 
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")

@@ -10,9 +10,9 @@ from fugaku_llm.bench import collectives
 from fugaku_llm.bench.collectives import timing
 from fugaku_llm.bench.collectives.emulation import EmulatedTorus
 from fugaku_llm.bench.collectives.forks import fork_ranks
+from fugaku_llm.collectives.torus import Torus
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu.torus import Torus
-from tests.tofu.launch import mpiexec
+from tests.collectives.launch import mpiexec
 
 
 def bench(*words):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.tofu.launch import find_tool
+from tests.collectives.launch import find_tool
 
 _COMMANDS = {
     "login": ("pjsub", "pjstat", "pjdel", "sbatch", "squeue", "sacct", "scancel"),

@@ -13,12 +13,12 @@ from unittest.mock import patch
 
 import torch
 
+from fugaku_llm.collectives import backend
+from fugaku_llm.collectives.cost import TOFU
+from fugaku_llm.collectives.rank_map import Layout, place
+from fugaku_llm.collectives.torus import Torus, parse_shape
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.planner.workload import Workload
-from fugaku_llm.tofu import backend
-from fugaku_llm.tofu.cost import TOFU
-from fugaku_llm.tofu.rank_map import Layout, place
-from fugaku_llm.tofu.torus import Torus, parse_shape
 from fugaku_llm.train.workarounds import deepspeed
 from tests.planner.measure import train_on_noise
 
@@ -48,7 +48,7 @@ def peak_of_lone_rank(work, stage):
     rank = stage * parallel.tensor * parallel.data
     wire = NoWire(rank, parallel.ranks)
     layout = Layout(parallel.tensor, parallel.pipeline, parallel.data)
-    site = backend.Site(wire, place(Torus.tofu(parse_shape(parallel.shape)), layout), TOFU, "")
+    world = backend.World(wire, place(Torus.tofu(parse_shape(parallel.shape)), layout), TOFU, "")
 
     def announced(engine, sender):
         """The previous stage would describe what it is about to send."""
@@ -60,7 +60,7 @@ def peak_of_lone_rank(work, stage):
     torch.set_num_threads(work.train.threads)
     with (
         patch.object(backend, "open_transport", return_value=wire),
-        patch.object(backend.Site, "find", return_value=site),
+        patch.object(backend.World, "find", return_value=world),
         patch.object(deepspeed.PipelineEngine, "_recv_tensor_meta", announced),
     ):
         backend.start(

@@ -8,6 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fugaku_llm.bench.compute import SHAPES
+from fugaku_llm.collectives.cost import TOFU, Fabric
+from fugaku_llm.collectives.network import plan_groups, replay
+from fugaku_llm.collectives.rank_map import Layout, place
+from fugaku_llm.collectives.torus import Torus
 from fugaku_llm.errors import UserError
 from fugaku_llm.planner.calibration import calibrate
 from fugaku_llm.planner.core import Core
@@ -15,10 +19,6 @@ from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.memory import rank_memory
 from fugaku_llm.planner.search import HEADROOM, rank_layouts
 from fugaku_llm.planner.step import step_time
-from fugaku_llm.tofu.cost import TOFU, Fabric
-from fugaku_llm.tofu.network import plan_groups, replay
-from fugaku_llm.tofu.rank_map import Layout, place
-from fugaku_llm.tofu.torus import Torus
 from fugaku_llm.train.workarounds import deepspeed
 from tests.planner.measure import workload
 

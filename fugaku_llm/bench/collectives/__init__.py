@@ -8,9 +8,9 @@ import statistics
 import pandas as pd
 
 from fugaku_llm.bench.result import BenchResult
+from fugaku_llm.collectives.topology import Topology
+from fugaku_llm.collectives.torus import parse_shape
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu.topology import Topology
-from fugaku_llm.tofu.torus import parse_shape
 
 _MIB = 1 << 20
 _SIZES = [4 << 10, 64 << 10, _MIB, 4 * _MIB, 16 * _MIB, 64 * _MIB]

@@ -9,12 +9,12 @@ import torch.distributed as dist
 from fugaku_llm.bench.collectives.emulation import EmulatedTorus
 from fugaku_llm.bench.collectives.forks import fork_ranks
 from fugaku_llm.bench.collectives.timing import NATIVE, TIMEOUT, neighbour_latency, time_all_reduces
-from fugaku_llm.tofu.backend import Site, open_transport
-from fugaku_llm.tofu.cost import Fabric, choose
-from fugaku_llm.tofu.network import replay
-from fugaku_llm.tofu.schedules import Algorithm
-from fugaku_llm.tofu.topology import Topology
-from fugaku_llm.tofu.torus import format_shape
+from fugaku_llm.collectives.backend import World, open_transport
+from fugaku_llm.collectives.cost import Fabric, choose
+from fugaku_llm.collectives.network import replay
+from fugaku_llm.collectives.schedules import Algorithm
+from fugaku_llm.collectives.topology import Topology
+from fugaku_llm.collectives.torus import format_shape
 
 
 def ring_order(topology: Topology) -> list[int]:
@@ -30,10 +30,10 @@ def emulate_all_reduces(
     def work(rank: int, store: dist.Store) -> tuple[Any, ...]:
         network.move_to(topology.nodes[rank])
         transport = open_transport("gloo", store, rank, size, TIMEOUT)
-        site = Site.find(transport, format_shape(topology.torus.shape), environment={})
+        world = World.find(transport, format_shape(topology.torus.shape), environment={})
         native = dist.ProcessGroupGloo(store, ring.index(rank), size, timedelta(seconds=TIMEOUT))
-        latency = neighbour_latency(site)
-        return time_all_reduces(site, native, sizes), latency, site.fabric, site.description
+        latency = neighbour_latency(world)
+        return time_all_reduces(world, native, sizes), latency, world.fabric, world.description
 
     with EmulatedTorus(topology.torus, bits_per_second) as network:
         rows, latency, assumed, description = fork_ranks(size, work)[0]

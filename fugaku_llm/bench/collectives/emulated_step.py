@@ -15,13 +15,13 @@ from fugaku_llm.bench.collectives.emulation import EmulatedTorus
 from fugaku_llm.bench.collectives.forks import fork_ranks
 from fugaku_llm.bench.collectives.timing import TIMEOUT
 from fugaku_llm.bench.result import BenchResult
+from fugaku_llm.collectives import backend
+from fugaku_llm.collectives.topology import Topology
+from fugaku_llm.collectives.torus import format_shape
 from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.model.weights import RandomWeights
-from fugaku_llm.tofu import backend
-from fugaku_llm.tofu.topology import Topology
-from fugaku_llm.tofu.torus import format_shape
 from fugaku_llm.train.trainer import Trainer
 
 _MODEL = Architecture(layers=4, hidden=256, heads=4, context=256, vocab_size=8192)

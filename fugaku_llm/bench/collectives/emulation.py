@@ -15,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
+from fugaku_llm.collectives.torus import Torus
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu.torus import Torus
 
 _NEW_NETWORK = 0x40000000
 _OWN_NAMESPACE = "/proc/thread-self/ns/net"

@@ -9,11 +9,11 @@ import torch.distributed as dist
 
 from fugaku_llm.bench.collectives.forks import fork_ranks
 from fugaku_llm.bench.collectives.timing import TIMEOUT, time_all_reduces
+from fugaku_llm.collectives.backend import World, mpi_collectives_group, open_transport
+from fugaku_llm.collectives.topology import Topology
+from fugaku_llm.collectives.torus import parse_shape
+from fugaku_llm.collectives.transports import MpiTransport
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu.backend import Site, native_mpi_group, open_transport
-from fugaku_llm.tofu.topology import Topology
-from fugaku_llm.tofu.torus import parse_shape
-from fugaku_llm.tofu.transports import MpiTransport
 
 _SET_BY_MPI = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 
@@ -23,18 +23,18 @@ Outcome = tuple[list[dict[str, Any]], dict[str, Any]]
 def time_as_launched(local_ranks: int, shape: str | None, sizes: list[int]) -> Outcome | None:
     """Rows and facts on rank 0, None on the others."""
 
-    def measure(site: Site, native: Any) -> Outcome | None:
-        rows = time_all_reduces(site, native, sizes)
+    def measure(world: World, native: Any) -> Outcome | None:
+        rows = time_all_reduces(world, native, sizes)
         facts = {
-            "backend": site.description,
-            "ranks": site.transport.size,
+            "backend": world.description,
+            "ranks": world.transport.size,
             "threads": torch.get_num_threads(),
         }
-        return None if site.transport.rank else (rows, facts)
+        return None if world.transport.rank else (rows, facts)
 
     def over_gloo(rank: int, size: int, store: dist.Store) -> Outcome | None:
-        site = Site.find(open_transport("gloo", store, rank, size, TIMEOUT), shape, os.environ)
-        return measure(site, dist.ProcessGroupGloo(store, rank, size, timedelta(seconds=TIMEOUT)))
+        world = World.find(open_transport("gloo", store, rank, size, TIMEOUT), shape, os.environ)
+        return measure(world, dist.ProcessGroupGloo(store, rank, size, timedelta(seconds=TIMEOUT)))
 
     if "OMP_NUM_THREADS" not in os.environ:  # Or each rank of a host would take all its cores.
         torch.set_num_threads(1)
@@ -45,8 +45,8 @@ def time_as_launched(local_ranks: int, shape: str | None, sizes: list[int]) -> O
     if any(name in os.environ for name in _SET_BY_MPI):
         transport = MpiTransport(TIMEOUT)
         _need_peers(transport.size)
-        native = native_mpi_group(transport, "native", range(transport.size))
-        return measure(Site.find(transport, shape, os.environ), native)
+        native = mpi_collectives_group(transport, "native", range(transport.size))
+        return measure(World.find(transport, shape, os.environ), native)
     if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
         raise UserError("These tasks cannot find each other. Use srun --mpi=pmix or --mpi=pmi2.")
     _need_peers(local_ranks)

@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from fugaku_llm.bench.result import BenchResult
+from fugaku_llm.collectives.cost import TOFU, Fabric, choose
+from fugaku_llm.collectives.network import plan_groups, replay
+from fugaku_llm.collectives.rank_map import Layout, place
+from fugaku_llm.collectives.topology import Grid, Topology
+from fugaku_llm.collectives.torus import Integers, Torus, format_shape
 from fugaku_llm.progress import Progress
-from fugaku_llm.tofu.cost import TOFU, Fabric, choose
-from fugaku_llm.tofu.network import plan_groups, replay
-from fugaku_llm.tofu.rank_map import Layout, place
-from fugaku_llm.tofu.topology import Grid, Topology
-from fugaku_llm.tofu.torus import Integers, Torus, format_shape
 
 SHAPE_13B, LAYOUT_13B = (48, 6, 48), Layout(tensor=6, pipeline=8, data=288)
 GRADIENT_BYTES, ACTIVATION_BYTES = 1_080_000_000, 42_500_000

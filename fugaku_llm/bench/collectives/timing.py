@@ -6,9 +6,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from fugaku_llm.tofu.backend import Site
-from fugaku_llm.tofu.cost import choose
-from fugaku_llm.tofu.schedules import ALGORITHMS
+from fugaku_llm.collectives.backend import World
+from fugaku_llm.collectives.cost import choose
+from fugaku_llm.collectives.schedules import ALGORITHMS
 
 NATIVE = "native"
 TIMEOUT = 600.0
@@ -16,15 +16,15 @@ _SECONDS_PER_SIZE = 2.0
 _FEWEST_REPEATS, _MOST_REPEATS = 3, 200
 
 
-def time_all_reduces(site: Site, native: Any, sizes: list[int]) -> list[dict[str, Any]]:
+def time_all_reduces(world: World, native: Any, sizes: list[int]) -> list[dict[str, Any]]:
     """A row for each size and schedule: the median, over repeats, of the slowest rank's time."""
-    ranks = range(site.transport.size)
-    grid = site.grid(ranks)
-    referee = site.group("referee", ranks)
+    ranks = range(world.transport.size)
+    grid = world.grid(ranks)
+    referee = world.group("referee", ranks)
     contenders = {NATIVE: native}
     for algorithm in ALGORITHMS["all_reduce"]:
         if algorithm != "torus" or len(grid.sides) > 1:  # On one axis it is the ring.
-            contenders[algorithm] = site.group(algorithm, ranks, algorithm)
+            contenders[algorithm] = world.group(algorithm, ranks, algorithm)
 
     def slowest(seconds: torch.Tensor) -> torch.Tensor:
         options = dist.AllreduceOptions()
@@ -34,13 +34,13 @@ def time_all_reduces(site: Site, native: Any, sizes: list[int]) -> list[dict[str
 
     rows = []
     for size in sizes:
-        race = _Race(site, referee, size // 4)
+        race = _Race(world, referee, size // 4)
         warm_up = float(slowest(race.run(contenders, check=True)).sum())
         repeats = min(max(int(_SECONDS_PER_SIZE / warm_up), _FEWEST_REPEATS), _MOST_REPEATS)
         # Contenders take turns, so that a busy spell on the machine slows them alike.
         medians = slowest(torch.stack([race.run(contenders) for _ in range(repeats)])).median(0)
         seconds = dict(zip(contenders, medians.values.tolist(), strict=True))
-        chosen = choose("all_reduce", grid, size // 4, 4, site.fabric).algorithm
+        chosen = choose("all_reduce", grid, size // 4, 4, world.fabric).algorithm
         rows += [
             {
                 "bytes": size,
@@ -55,9 +55,9 @@ def time_all_reduces(site: Site, native: Any, sizes: list[int]) -> list[dict[str
 
 
 class _Race:
-    def __init__(self, site: Site, referee: Any, length: int) -> None:
+    def __init__(self, world: World, referee: Any, length: int) -> None:
         self._referee = referee
-        rank, size = site.transport.rank, site.transport.size
+        rank, size = world.transport.rank, world.transport.size
         # Small whole numbers, so that the sum is exact in any order.
         pattern = (torch.arange(length) % 61).float()
         self._input = pattern + rank % 7
@@ -79,12 +79,12 @@ class _Race:
         return torch.tensor(seconds, dtype=torch.float64)
 
 
-def neighbour_latency(site: Site, repeats: int = 51) -> float:
+def neighbour_latency(world: World, repeats: int = 51) -> float:
     """Half the median round trip of one number between ranks 0 and 1; elsewhere, zero."""
-    rank = site.transport.rank
+    rank = world.transport.rank
     if rank > 1:
         return 0.0
-    pair, ball, trips = site.group("latency", [0, 1]), [torch.zeros(1)], []
+    pair, ball, trips = world.group("latency", [0, 1]), [torch.zeros(1)], []
     for _ in range(repeats):
         started = time.perf_counter()
         for move in (pair.send, pair.recv)[:: -1 if rank else 1]:

@@ -62,9 +62,9 @@ class Contestant:
     def _trainer(self) -> Callable[[Any], float]:
         import torch.distributed as dist
 
+        from fugaku_llm.collectives import backend
         from fugaku_llm.model.tensor_parallel import TensorGroup
         from fugaku_llm.model.weights import RandomWeights
-        from fugaku_llm.tofu import backend
         from fugaku_llm.train.trainer import Trainer
 
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")

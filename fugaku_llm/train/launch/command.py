@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 from typing import Literal
 
+from fugaku_llm.collectives.topology import Topology
+from fugaku_llm.collectives.torus import parse_shape
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu.topology import Topology
-from fugaku_llm.tofu.torus import parse_shape
 
 LAUNCHER_VARIABLE = "FUGAKU_LLM_LAUNCHER"
 """A cluster profile's launcher, which knows its job's rank map. It replaces `parallel.launcher`."""

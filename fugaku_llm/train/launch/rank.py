@@ -16,11 +16,11 @@ from typing import NoReturn
 import torch
 import torch.distributed as dist
 
+from fugaku_llm.collectives import backend
+from fugaku_llm.collectives.transports import PeerError
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.errors import UserError, plain_message
 from fugaku_llm.store import write_json
-from fugaku_llm.tofu import backend
-from fugaku_llm.tofu.transports import PeerError
 from fugaku_llm.train.launch.command import transport_of
 from fugaku_llm.train.launch.cores import bind_to_cores
 from fugaku_llm.train.launch.exchange import (

@@ -4,12 +4,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from fugaku_llm.cli import main
+from fugaku_llm.collectives.discovery import discover
+from fugaku_llm.collectives.rank_map import Layout, place, ring_sharing
+from fugaku_llm.collectives.topology import Topology
+from fugaku_llm.collectives.torus import Torus
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu.discovery import discover
-from fugaku_llm.tofu.rank_map import Layout, place, ring_sharing
-from fugaku_llm.tofu.topology import Topology
-from fugaku_llm.tofu.torus import Torus
-from tests.tofu.strategies import tori
+from tests.collectives.strategies import tori
 
 
 def divisors(number):

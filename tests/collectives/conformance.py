@@ -1,6 +1,6 @@
 """What DeepSpeed asks of a backend, checked on one rank against serial arithmetic.
 
-Run under mpiexec as `python -m tests.tofu.conformance COLLECTIVES [SHAPE]`.
+Run under mpiexec as `python -m tests.collectives.conformance COLLECTIVES [SHAPE]`.
 """
 
 import functools
@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
 
-from fugaku_llm.tofu import backend
+from fugaku_llm.collectives import backend
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.uint8, torch.bool]
 SERIAL = {ReduceOp.SUM: torch.add, ReduceOp.MAX: torch.maximum, ReduceOp.MIN: torch.minimum}
@@ -150,7 +150,7 @@ def check_everything(same_bits=True):
 
 
 if __name__ == "__main__":
-    from fugaku_llm.tofu.mpi import load_mpi
+    from fugaku_llm.collectives.mpi import load_mpi
 
     world = load_mpi().COMM_WORLD
     description = backend.start(

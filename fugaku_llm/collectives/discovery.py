@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fugaku_llm.collectives.tofu import fjmpi
+from fugaku_llm.collectives.tofu.vcoordfile import read_vcoordfile
+from fugaku_llm.collectives.topology import Topology
+from fugaku_llm.collectives.torus import Torus, format_shape, parse_shape
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu import fjmpi
-from fugaku_llm.tofu.topology import Topology
-from fugaku_llm.tofu.torus import Torus, format_shape, parse_shape
-from fugaku_llm.tofu.vcoordfile import read_vcoordfile
 
 VCOORDFILE_VARIABLE = "FUGAKU_LLM_VCOORDFILE"
 """Names the file that mpiexec was given, which mpiexec itself does not tell the ranks."""

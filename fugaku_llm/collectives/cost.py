@@ -7,7 +7,7 @@ same one, and a resumed run must add in the same order as an uninterrupted one.
 import math
 from dataclasses import dataclass
 
-from fugaku_llm.tofu.schedules import (
+from fugaku_llm.collectives.schedules import (
     ALGORITHMS,
     STREAMS,
     Algorithm,
@@ -16,7 +16,7 @@ from fugaku_llm.tofu.schedules import (
     courses,
     halving_distances,
 )
-from fugaku_llm.tofu.topology import Grid
+from fugaku_llm.collectives.topology import Grid
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fugaku_llm.collectives.torus import Torus, cycle, parse_shape, snake
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu.torus import Torus, cycle, parse_shape, snake
-from tests.tofu.strategies import tori
+from tests.collectives.strategies import tori
 
 
 def hops_by_search(torus, start):

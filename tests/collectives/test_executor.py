@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import torch
 
-from fugaku_llm.tofu.cost import TOFU
-from fugaku_llm.tofu.executor import Executor
-from fugaku_llm.tofu.schedules import ALGORITHMS
-from fugaku_llm.tofu.topology import Grid
+from fugaku_llm.collectives.cost import TOFU
+from fugaku_llm.collectives.executor import Executor
+from fugaku_llm.collectives.schedules import ALGORITHMS
+from fugaku_llm.collectives.topology import Grid
 
 GRID = Grid(np.array([4, 0, 7, 2, 9, 11, 1, 3, 10, 5, 8, 6]).reshape(3, 2, 2))
 RANKS = [100 + 3 * member for member in range(GRID.size)]
@@ -91,7 +91,7 @@ def test_broadcast(algorithm):
 @pytest.mark.parametrize(("block", "slab"), [(1, 1000), (101, 1000), (101, 40)])
 @pytest.mark.parametrize("algorithm", ALGORITHMS["reduce_scatter"])
 def test_reduce_scatter_then_all_gather(algorithm, block, slab, monkeypatch):
-    monkeypatch.setattr("fugaku_llm.tofu.executor._SLAB_BYTES_PER_MEMBER", 8 * slab)
+    monkeypatch.setattr("fugaku_llm.collectives.executor._SLAB_BYTES_PER_MEMBER", 8 * slab)
     wholes, parts = numbers(GRID.size, GRID.size * block), numbers(GRID.size, block)
     total = wholes.sum(0)
     on_every_member(algorithm, lambda it, i: it.reduce_scatter(parts[i], wholes[i], "SUM"))

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from fugaku_llm.tofu.transports import Request, Transport
+from fugaku_llm.collectives.transports import Request, Transport
 
 BACKEND = "tofu"
 
@@ -73,7 +73,7 @@ def _flat(tensor: Tensor) -> Tensor:
     return tensor.detach().contiguous().view(-1)
 
 
-class TofuGroup(dist.ProcessGroup):
+class ScheduledGroup(dist.ProcessGroup):
     """The method names and signatures are those that torch.distributed calls."""
 
     def __init__(

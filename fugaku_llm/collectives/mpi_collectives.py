@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from fugaku_llm.tofu.transports import MpiTransport
+from fugaku_llm.collectives.transports import MpiTransport
 
 _LOGICAL = {"SUM": "LOR", "MAX": "LOR", "BOR": "LOR", "BXOR": "LXOR"}
 
 
-class NativeMpi:
+class MpiCollectives:
     """Stands in for `Executor`. The calls block, as libraries tune those best; none times out."""
 
     def __init__(self, transport: MpiTransport, ranks: Sequence[int], tag: int) -> None:

@@ -11,15 +11,15 @@ from typing import Any, Literal
 import torch
 import torch.distributed as dist
 
+from fugaku_llm.collectives import cost
+from fugaku_llm.collectives.discovery import discover
+from fugaku_llm.collectives.executor import Executor
+from fugaku_llm.collectives.mpi_collectives import MpiCollectives
+from fugaku_llm.collectives.process_group import BACKEND, ScheduledGroup, message_tag
+from fugaku_llm.collectives.schedules import Algorithm
+from fugaku_llm.collectives.topology import Grid, Topology
+from fugaku_llm.collectives.transports import GlooTransport, MpiTransport, Transport
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu import cost
-from fugaku_llm.tofu.discovery import discover
-from fugaku_llm.tofu.executor import Executor
-from fugaku_llm.tofu.native_mpi import NativeMpi
-from fugaku_llm.tofu.process_group import BACKEND, TofuGroup, message_tag
-from fugaku_llm.tofu.schedules import Algorithm
-from fugaku_llm.tofu.topology import Grid, Topology
-from fugaku_llm.tofu.transports import GlooTransport, MpiTransport, Transport
 
 
 def start(
@@ -43,14 +43,14 @@ def start(
         )
         return "Gloo's own collectives"
     wire = open_transport(transport, store, rank, world_size, timeout_seconds)
-    make_group: Callable[[str, Sequence[int]], TofuGroup]
+    make_group: Callable[[str, Sequence[int]], ScheduledGroup]
     if collectives == "native":
-        make_group, description = partial(native_mpi_group, wire), "MPI's own collectives"
+        make_group, description = partial(mpi_collectives_group, wire), "MPI's own collectives"
     else:
-        site = Site.find(wire, shape, os.environ)
-        make_group, description = site.group, site.description
+        world = World.find(wire, shape, os.environ)
+        make_group, description = world.group, world.description
 
-    def create(options: Any, _: object) -> TofuGroup:
+    def create(options: Any, _: object) -> ScheduledGroup:
         return make_group(options.group_id, options.global_ranks_in_group or range(world_size))
 
     dist.Backend.register_backend(BACKEND, create, extended_api=True, devices=["cpu"])
@@ -67,7 +67,7 @@ def stop() -> None:
         return
     world = dist.group.WORLD
     dist.destroy_process_group()
-    if isinstance(world, TofuGroup):
+    if isinstance(world, ScheduledGroup):
         world.close_transport()
 
 
@@ -87,13 +87,13 @@ def open_transport(
     return wire
 
 
-def native_mpi_group(transport: Any, name: str, ranks: Sequence[int]) -> TofuGroup:
+def mpi_collectives_group(transport: Any, name: str, ranks: Sequence[int]) -> ScheduledGroup:
     tag = message_tag(transport, name, "collectives")
-    return TofuGroup(name, ranks, transport, NativeMpi(transport, ranks, tag))
+    return ScheduledGroup(name, ranks, transport, MpiCollectives(transport, ranks, tag))
 
 
 @dataclass(frozen=True)
-class Site:
+class World:
     """What all groups of one run share: the transport, and what is known of the network."""
 
     transport: Transport
@@ -104,7 +104,7 @@ class Site:
     @classmethod
     def find(
         cls, transport: Transport, shape: str | None, environment: Mapping[str, str]
-    ) -> "Site":
+    ) -> "World":
         """Rank 0 looks and tells the others, so that all agree and only one reads files."""
         mpi = transport.mpi if isinstance(transport, MpiTransport) else None
         found: Any = None
@@ -129,11 +129,11 @@ class Site:
 
     def group(
         self, name: str, ranks: Sequence[int], algorithm: Algorithm | None = None
-    ) -> TofuGroup:
+    ) -> ScheduledGroup:
         """Without an algorithm, the cost model chooses one for each call."""
         tag = message_tag(self.transport, name, "collectives")
         executor = Executor(self.transport, ranks, tag, self.grid(ranks), self.fabric, algorithm)
-        return TofuGroup(name, ranks, self.transport, executor)
+        return ScheduledGroup(name, ranks, self.transport, executor)
 
 
 def _from_rank_zero(transport: Transport, value: object) -> Any:

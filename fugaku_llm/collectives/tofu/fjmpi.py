@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from fugaku_llm.tofu.topology import Topology
-from fugaku_llm.tofu.torus import Integers, Torus
+from fugaku_llm.collectives.topology import Topology
+from fugaku_llm.collectives.torus import Integers, Torus
 
 _SOURCE = Path(__file__).parent / "csrc" / "fjmpi_query.c"
 _QUERIES = ("get_dimension", "get_shape", "get_coords(LOGICAL)", "get_coords(TOFU_REL)")

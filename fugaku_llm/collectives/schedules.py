@@ -13,8 +13,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fugaku_llm.tofu.topology import Grid
-from fugaku_llm.tofu.torus import Integers
+from fugaku_llm.collectives.topology import Grid
+from fugaku_llm.collectives.torus import Integers
 
 Collective = Literal["all_reduce", "reduce_scatter", "all_gather", "broadcast"]
 Algorithm = Literal["torus", "ring", "plain-ring", "halving", "doubling"]

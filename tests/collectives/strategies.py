@@ -3,8 +3,8 @@ import math
 import numpy as np
 from hypothesis import strategies as st
 
-from fugaku_llm.tofu.topology import Grid
-from fugaku_llm.tofu.torus import Torus
+from fugaku_llm.collectives.topology import Grid
+from fugaku_llm.collectives.torus import Torus
 
 tori = st.one_of(
     st.lists(st.integers(1, 5), min_size=1, max_size=3).map(tuple).map(Torus.plain),

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fugaku_llm.tofu.schedules import ALGORITHMS, Schedule, Span, Transfer
-from fugaku_llm.tofu.topology import Grid, Topology
-from tests.tofu.simulator import Deadlock, simulate
-from tests.tofu.strategies import grids
+from fugaku_llm.collectives.schedules import ALGORITHMS, Schedule, Span, Transfer
+from fugaku_llm.collectives.topology import Grid, Topology
+from tests.collectives.simulator import Deadlock, simulate
+from tests.collectives.strategies import grids
 
 EVERY_SCHEDULE = [(name, algorithm) for name, each in ALGORITHMS.items() for algorithm in each]
 lengths = st.integers(0, 12) | st.integers(0, 700)

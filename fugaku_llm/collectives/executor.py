@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fugaku_llm.tofu.cost import Fabric, choose
-from fugaku_llm.tofu.schedules import STREAMS, Algorithm, Collective, Lane
-from fugaku_llm.tofu.topology import Grid
-from fugaku_llm.tofu.transports import Request, Transport
+from fugaku_llm.collectives.cost import Fabric, choose
+from fugaku_llm.collectives.schedules import STREAMS, Algorithm, Collective, Lane
+from fugaku_llm.collectives.topology import Grid
+from fugaku_llm.collectives.transports import Request, Transport
 
 # Reordering all gradients at once would take as much memory again as they do.
 _SLAB_BYTES_PER_MEMBER = 4 << 20

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fugaku_llm.collectives.discovery import discover
+from fugaku_llm.collectives.topology import Topology
+from fugaku_llm.collectives.torus import Torus
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu.discovery import discover
-from fugaku_llm.tofu.topology import Topology
-from fugaku_llm.tofu.torus import Torus
-from tests.tofu.strategies import tori
+from tests.collectives.strategies import tori
 
 PJM = {"PJM_NODE_X": "4", "PJM_NODE_Y": "3", "PJM_NODE_Z": "2"}
 

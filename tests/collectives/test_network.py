@@ -3,13 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fugaku_llm.tofu import cost
-from fugaku_llm.tofu.cost import TOFU, TOFU_PUT_SECONDS, Fabric, choose, estimate
-from fugaku_llm.tofu.network import plan_groups, replay
-from fugaku_llm.tofu.rank_map import Layout, place
-from fugaku_llm.tofu.schedules import ALGORITHMS, Schedule
-from fugaku_llm.tofu.topology import Grid, Topology
-from fugaku_llm.tofu.torus import Torus
+from fugaku_llm.collectives import cost
+from fugaku_llm.collectives.cost import TOFU, TOFU_PUT_SECONDS, Fabric, choose, estimate
+from fugaku_llm.collectives.network import plan_groups, replay
+from fugaku_llm.collectives.rank_map import Layout, place
+from fugaku_llm.collectives.schedules import ALGORITHMS, Schedule
+from fugaku_llm.collectives.topology import Grid, Topology
+from fugaku_llm.collectives.torus import Torus
 
 LINKS = Fabric(bytes_per_second=1e9, latency=1e-6, message_bytes=1 << 40)
 

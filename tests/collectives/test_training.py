@@ -6,7 +6,7 @@ import pytest
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.train.verify import verify_layout
-from tests.tofu.launch import REPOSITORY, find_tool
+from tests.collectives.launch import REPOSITORY, find_tool
 
 
 @pytest.mark.full

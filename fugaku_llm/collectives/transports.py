@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import torch
 import torch.distributed as dist
 
-from fugaku_llm.tofu.mpi import load_mpi
+from fugaku_llm.collectives.mpi import load_mpi
 
 Request = tuple[Any, int]
 """The library's handle, and the peer."""

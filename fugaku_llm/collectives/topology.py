@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fugaku_llm.collectives.torus import Integers, Torus, cycle, format_shape
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu.torus import Integers, Torus, cycle, format_shape
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ import torch
 import torch.distributed as dist
 
 from fugaku_llm.bench.collectives.forks import fork_ranks
+from fugaku_llm.collectives import backend
+from fugaku_llm.collectives.transports import PeerError
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu import backend
-from fugaku_llm.tofu.transports import PeerError
-from tests.tofu.conformance import check_everything
-from tests.tofu.launch import REPOSITORY, mpiexec
+from tests.collectives.conformance import check_everything
+from tests.collectives.launch import REPOSITORY, mpiexec
 
 
 def start(rank, size, store, **changes):
@@ -41,7 +41,7 @@ def test_everything_deepspeed_asks_works_over_gloo(size, shape, where):
     ],
 )
 def test_everything_deepspeed_asks_works_over_mpi(arguments, description):
-    done = mpiexec(3, "-m", "tests.tofu.conformance", *arguments)
+    done = mpiexec(3, "-m", "tests.collectives.conformance", *arguments)
     assert done.returncode == 0, done.stderr
     assert description in done.stdout
 
@@ -108,7 +108,7 @@ def test_a_lost_peer_is_named_by_its_global_rank(closes, seconds, message):
 def test_under_mpi_a_silent_peer_is_named_and_the_job_ends():
     script = """if True:
         import time, torch
-        from fugaku_llm.tofu import backend, mpi
+        from fugaku_llm.collectives import backend, mpi
         rank = mpi.load_mpi().COMM_WORLD.rank
         backend.start(rank=rank, world_size=2, collectives="tofu", transport="mpi", store=None,
                       timeout_seconds=2)
@@ -123,11 +123,11 @@ def test_under_mpi_a_silent_peer_is_named_and_the_job_ends():
 def test_planning_needs_no_torch_and_importing_the_backend_starts_nothing():
     script = """if True:
         import os, sys
-        import fugaku_llm.cli.rankmap, fugaku_llm.tofu.network
+        import fugaku_llm.cli.rankmap, fugaku_llm.collectives.network
         assert "torch" not in sys.modules
         import torch.distributed
         threads = len(os.listdir("/proc/self/task"))
-        import fugaku_llm.tofu.backend
+        import fugaku_llm.collectives.backend
         assert len(os.listdir("/proc/self/task")) == threads
         assert "mpi4py.MPI" not in sys.modules
     """

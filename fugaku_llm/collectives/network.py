@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fugaku_llm.tofu.cost import Fabric, choose
-from fugaku_llm.tofu.schedules import STREAMS, Algorithm, Collective, Schedule
-from fugaku_llm.tofu.topology import Grid, Topology
-from fugaku_llm.tofu.torus import Integers
+from fugaku_llm.collectives.cost import Fabric, choose
+from fugaku_llm.collectives.schedules import STREAMS, Algorithm, Collective, Schedule
+from fugaku_llm.collectives.topology import Grid, Topology
+from fugaku_llm.collectives.torus import Integers
 
 
 class Paths(NamedTuple):

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fugaku_llm.tofu.fjmpi import Survey
-from fugaku_llm.tofu.torus import Torus
-from tests.tofu.launch import find_tool, mpiexec
+from fugaku_llm.collectives.tofu.fjmpi import Survey
+from fugaku_llm.collectives.torus import Torus
+from tests.collectives.launch import find_tool, mpiexec
 
 FOLDER = Path(__file__).parent / "fjmpi"
 DISCOVER = """if True:
     import os
-    from fugaku_llm.tofu import discovery, mpi
+    from fugaku_llm.collectives import discovery, mpi
     MPI = mpi.load_mpi()
     if MPI.COMM_WORLD.rank == 0:
         topology, where = discovery.discover(4, None, os.environ, MPI)

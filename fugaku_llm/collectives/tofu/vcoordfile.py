@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from fugaku_llm.collectives.torus import Integers, format_shape
 from fugaku_llm.errors import UserError
 from fugaku_llm.store.atomic import atomic_path
-from fugaku_llm.tofu.torus import Integers, format_shape
 
 _LINE = re.compile(r"\(\s*([0-9]+(?:\s*,\s*[0-9]+){0,2})\s*\)(?:\s+core=[0-9]+)?")
 

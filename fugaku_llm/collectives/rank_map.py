@@ -14,10 +14,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fugaku_llm.collectives.cost import TOFU, estimate
+from fugaku_llm.collectives.topology import Grid, Topology
+from fugaku_llm.collectives.torus import Integers, Torus, cycle, format_shape, snake
 from fugaku_llm.errors import UserError
-from fugaku_llm.tofu.cost import TOFU, estimate
-from fugaku_llm.tofu.topology import Grid, Topology
-from fugaku_llm.tofu.torus import Integers, Torus, cycle, format_shape, snake
 
 Degrees = tuple[int, ...]
 """Pipeline, data and tensor: the axes of the table of ranks, slowest first."""
