@@ -84,7 +84,7 @@ elif [ "$(cat mpi.done 2>/dev/null)" != "$mpi_compiler" ]; then
 fi
 
 echo "== Trying it out"
-"$python" -P -m fugaku_llm.site.probe --record || fail "the environment does not work here."
+"$python" -P -m fugaku_llm.diagnostics.probe --record || fail "the environment does not work here."
 
 echo "== Packing"
 tar --create --directory "$prefix" --file "$prefix.tar.tmp" \

@@ -9,9 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.errors import UserError
 from fugaku_llm.kernels.build import BuildError, compile_library
+from fugaku_llm.model.architecture import Architecture
 
 
 @dataclass(frozen=True)

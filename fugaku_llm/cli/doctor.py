@@ -8,9 +8,9 @@ from pathlib import Path
 
 from fugaku_llm.cli.run import config_files
 from fugaku_llm.config.load import load_settings
+from fugaku_llm.diagnostics.doctor import diagnose
 from fugaku_llm.errors import UserError
-from fugaku_llm.site.doctor import diagnose
-from fugaku_llm.site.outlook import MACHINE_HELP, choose_machine
+from fugaku_llm.planner.estimate import MACHINE_HELP, choose_machine
 
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:

@@ -10,9 +10,15 @@ from fugaku_llm.cli.run import config_files
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.errors import UserError
 from fugaku_llm.planner.calibration import calibrate
-from fugaku_llm.site.figures import figures_of
-from fugaku_llm.site.outlook import MACHINE_HELP, Outlook, choose_machine, hardware_of, workload_of
-from fugaku_llm.site.sheet import sheet
+from fugaku_llm.planner.estimate import (
+    MACHINE_HELP,
+    Estimate,
+    choose_machine,
+    hardware_of,
+    workload_of,
+)
+from fugaku_llm.planner.figures import figures_of
+from fugaku_llm.planner.text import sheet
 
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
@@ -43,6 +49,6 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     if size := arguments.vocab_size:
         work = replace(work, architecture=work.architecture.model_copy(update={"vocab_size": size}))
     hardware = calibrate(hardware_of(machine, work), work, arguments.bench, SHAPES)
-    outlook = Outlook.of(settings, work, machine, hardware)
-    figures = figures_of(outlook, machine, arguments.nodes, vocabulary_given=bool(size))
+    estimate = Estimate.of(settings, work, machine, hardware)
+    figures = figures_of(estimate, machine, arguments.nodes, vocabulary_given=bool(size))
     print(json.dumps(figures, indent=1) if arguments.json else sheet(figures))

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 
 from fugaku_llm.evaluate.noise import ratio_with_error
 from fugaku_llm.evaluate.table import COLUMNS
-from fugaku_llm.evaluate.windows import disjoint_starts
 from fugaku_llm.progress import Progress, log
 from fugaku_llm.shards.mixture import Mixture
+from fugaku_llm.shards.windows import disjoint_starts
 from fugaku_llm.tokenizer import Tokenizer
 
 

@@ -8,8 +8,8 @@ import gguf
 import numpy as np
 import tokenizers
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.errors import UserError
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.huggingface import HuggingFaceWeights, read_matrix, their_name
 from fugaku_llm.model.huggingface_files import read_architecture
 from fugaku_llm.model.weights import model_matrices

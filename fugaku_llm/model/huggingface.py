@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.errors import UserError
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.weights import Matrix, Region, WeightSource, model_matrices
 from fugaku_llm.progress import Progress
 

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.errors import UserError
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.progress import log
 
 _SMALL_FILES = ["config.json", "tokenizer*", "special_tokens_map.json", "vocab.json", "merges.txt"]

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.kernels import Dropout, Kernels
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.model.weights import Matrix, Region, Share, block_matrices, model_matrices
 

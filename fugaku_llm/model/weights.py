@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.model.architecture import Architecture
 
 
 @dataclass(frozen=True)

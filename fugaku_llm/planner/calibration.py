@@ -11,11 +11,11 @@ from typing import Annotated, Any, Literal, Protocol
 from pydantic import BaseModel, Field, ValidationError
 
 from fugaku_llm.collectives.cost import fit_link
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.base import Count, Positive
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.errors import UserError
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.step import step_time
 from fugaku_llm.planner.workload import Workload

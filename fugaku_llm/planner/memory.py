@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.planner.workload import Stage, Workload
 
 RUNTIME_BYTES = 330_000_000

@@ -5,12 +5,12 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.parallel import ParallelSettings, micro_batch_size
 from fugaku_llm.config.run import Settings
 from fugaku_llm.config.tokenizer import TokenizerSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.errors import UserError
+from fugaku_llm.model.architecture import Architecture
 
 # Languages share pieces. Of the 60,000 behind llm-jp's tokenizer 2.2, merging left 48,586.
 _KEPT_BY_MERGING = 48_586 / 60_000

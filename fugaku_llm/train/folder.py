@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.base import Record
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.store import read_json, write_json
 from fugaku_llm.store.atomic import remove
 

@@ -12,13 +12,13 @@ import torch.distributed as dist
 
 from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError
-from fugaku_llm.evaluate.windows import spread_window
 from fugaku_llm.kernels import measure_peak
 from fugaku_llm.model.huggingface import HuggingFaceWeights
 from fugaku_llm.model.weights import RandomWeights, WeightSource
 from fugaku_llm.progress import Progress, log, start_logging
 from fugaku_llm.shards.examples import Examples
 from fugaku_llm.shards.mixture import Mixture
+from fugaku_llm.shards.windows import spread_window
 from fugaku_llm.store.locks import FileLock
 from fugaku_llm.train.agree import from_rank_zero
 from fugaku_llm.train.checkpoints.index import METRICS

@@ -1,11 +1,11 @@
 """What names a training run, and the model that it trains."""
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.base import Record
 from fugaku_llm.config.model import ModelSettings
 from fugaku_llm.config.run import Settings
 from fugaku_llm.config.train import PLACEMENT_KEYS, TrainSettings
 from fugaku_llm.errors import UserError
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.progress import log
 from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.store import Artifact

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.kernels import Kernels
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.layers import GPT, Blueprint, share_of
 from fugaku_llm.model.weights import WeightSource
 from fugaku_llm.train.engine import parameter_groups

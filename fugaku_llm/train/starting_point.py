@@ -6,11 +6,11 @@ import shutil
 from pathlib import Path
 from typing import Literal
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.base import Record
 from fugaku_llm.config.parallel import layout_problem
 from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.huggingface_files import download, model_files, problem, read_architecture
 from fugaku_llm.progress import log
 from fugaku_llm.store import (

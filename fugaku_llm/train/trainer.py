@@ -8,10 +8,10 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.parallel import ParallelSettings, micro_batch_size
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.kernels import select_kernels
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.layers import Blueprint, MicroBatch
 from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.model.weights import WeightSource

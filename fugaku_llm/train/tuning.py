@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.base import Record
 from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.huggingface_files import read_architecture
 from fugaku_llm.progress import log
 from fugaku_llm.shards.examples import Examples

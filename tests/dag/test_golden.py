@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.load import load_settings, merge
 from fugaku_llm.config.train import PLACEMENT_KEYS, TrainSettings
 from fugaku_llm.dag.plan import Plan
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.weights import RandomWeights, Region
 
 CONFIG = {

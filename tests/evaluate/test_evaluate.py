@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fugaku_llm.evaluate.noise import ratio_with_error
 from fugaku_llm.evaluate.pretrained import continue_text
-from fugaku_llm.evaluate.windows import disjoint_starts
+from fugaku_llm.shards.windows import disjoint_starts
 from tests.shards.tiny import prose, tiny_tokenizer
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.load import load_settings, merge
 from fugaku_llm.dag.stages.instruct import plan_instruct
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.huggingface import their_config, write_weights
 from fugaku_llm.model.weights import RandomWeights
 from fugaku_llm.shards.examples import write_examples

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import torch
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.kernels import select_kernels
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.layers import GPT, Blueprint
 from fugaku_llm.shards.examples import encode_example
 from fugaku_llm.store import Artifact

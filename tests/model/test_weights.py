@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
-from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.huggingface import HuggingFaceWeights, their_config, write_weights
 from fugaku_llm.model.weights import RandomWeights, Region, Share, model_matrices
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.kernels import Kernels
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.gguf import write_gguf
 from fugaku_llm.model.huggingface import their_config, write_weights
 from fugaku_llm.model.layers import GPT, Blueprint, share_of

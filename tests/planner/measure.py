@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.planner.workload import Workload
 from fugaku_llm.train.launch.supervisor import launch
 

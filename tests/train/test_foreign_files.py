@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.errors import UserError
 from fugaku_llm.evaluate.pretrained import load_model
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.huggingface import HuggingFaceWeights, their_config
 from fugaku_llm.store.contents import looks_whole
 from fugaku_llm.train.checkpoints.index import DamagedCheckpoint, Index, StoredFile

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.train.launch.supervisor import launch
 
 MODEL = Architecture(layers=2, hidden=12, heads=2, context=8, vocab_size=101)

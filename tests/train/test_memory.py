@@ -8,9 +8,9 @@ import numpy as np
 import psutil
 import pytest
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.train.launch.supervisor import launch
 
 MODEL = Architecture(layers=24, hidden=512, heads=8, context=8, vocab_size=1024)

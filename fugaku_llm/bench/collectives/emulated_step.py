@@ -18,9 +18,9 @@ from fugaku_llm.bench.result import BenchResult
 from fugaku_llm.collectives import backend
 from fugaku_llm.collectives.topology import Topology
 from fugaku_llm.collectives.torus import format_shape
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.weights import RandomWeights
 from fugaku_llm.train.trainer import Trainer
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from fugaku_llm.config.architecture import Architecture
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import UserError
+from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.report.compare.texts import Text, texts_of
 from fugaku_llm.report.scores import benchmark_scores
 from fugaku_llm.report.settings import flat_settings

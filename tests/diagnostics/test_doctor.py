@@ -12,8 +12,8 @@ import yaml
 
 from fugaku_llm.bundle import ROOT
 from fugaku_llm.cli import main
-from fugaku_llm.site.account import check_group, volume_of
-from fugaku_llm.site.installation import RECORD, Installation, code_digest
+from fugaku_llm.diagnostics.account import check_group, volume_of
+from fugaku_llm.diagnostics.installation import RECORD, Installation, code_digest
 from tests.cluster.site import pjm  # noqa: F401
 
 ARM_PROGRAM = b"\x7fELF" + bytes(14) + (183).to_bytes(2, "little")

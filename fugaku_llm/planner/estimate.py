@@ -58,7 +58,7 @@ def hardware_of(machine: Machine | None, work: Workload) -> Hardware:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Estimate:
     settings: Settings
     work: Workload
     hardware: Hardware

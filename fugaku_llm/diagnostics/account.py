@@ -11,9 +11,9 @@ from pathlib import Path
 from fugaku_llm.bundle import ROOT
 from fugaku_llm.cluster.machine import Machine
 from fugaku_llm.config.run import Settings
-from fugaku_llm.site.finding import Finding
-from fugaku_llm.site.outlook import Outlook
-from fugaku_llm.site.sheet import size_text
+from fugaku_llm.diagnostics.finding import Finding
+from fugaku_llm.planner.estimate import Estimate
+from fugaku_llm.planner.text import size_text
 from fugaku_llm.store import STORE
 
 _COMMANDS = {"pjm": ("pjsub", "pjstat", "pjdel"), "slurm": ("sbatch", "squeue", "scancel")}
@@ -86,7 +86,7 @@ def check_volumes(settings: Settings) -> Iterator[Finding]:
     yield from findings or [Finding("volumes", "ok", ", ".join(volumes))]
 
 
-def check_disk(outlook: Outlook) -> Finding:
+def check_disk(estimate: Estimate) -> Finding:
     folder = (STORE if STORE.is_dir() else Path()).resolve()
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
@@ -94,7 +94,7 @@ def check_disk(outlook: Outlook) -> Finding:
             file.flush()
     except OSError as error:
         return Finding("disk", "failed", f"Cannot write in {folder}: {error.strerror}.")
-    needed, free = sum(outlook.disk.values()), shutil.disk_usage(folder).free
+    needed, free = sum(estimate.disk.values()), shutil.disk_usage(folder).free
     text = f"the run needs about {size_text(needed)}, and {folder} has {size_text(free)} free"
     if needed <= free:
         return Finding("disk", "ok", f"{text}, unless a quota says less")
@@ -102,10 +102,12 @@ def check_disk(outlook: Outlook) -> Finding:
     return Finding("disk", "warning" if STORE.is_dir() else "failed", text)
 
 
-def check_job(outlook: Outlook) -> Finding:
-    if outlook.problems:
-        return Finding("job", "failed", " ".join(outlook.problems))
-    text = f"{size_text(outlook.node_bytes)} of a node's {size_text(outlook.hardware.memory_bytes)}"
-    if job := outlook.allocation:
+def check_job(estimate: Estimate) -> Finding:
+    if estimate.problems:
+        return Finding("job", "failed", " ".join(estimate.problems))
+    text = (
+        f"{size_text(estimate.node_bytes)} of a node's {size_text(estimate.hardware.memory_bytes)}"
+    )
+    if job := estimate.allocation:
         text += f"; {job.queue.name or 'the default queue'}, node={job.node_option}"
     return Finding("job", "ok", text)

@@ -6,18 +6,18 @@ from fugaku_llm.cluster.dispatcher import run_once
 from fugaku_llm.cluster.machine import Machine
 from fugaku_llm.cluster.script import check_site
 from fugaku_llm.config.run import Settings
-from fugaku_llm.errors import UserError
-from fugaku_llm.progress import log
-from fugaku_llm.site import account
-from fugaku_llm.site.finding import Finding
-from fugaku_llm.site.interpreters import (
+from fugaku_llm.diagnostics import account
+from fugaku_llm.diagnostics.finding import Finding
+from fugaku_llm.diagnostics.interpreters import (
     PROBE,
     check_interpreters,
     judge,
     judge_trial,
     parse_answer,
 )
-from fugaku_llm.site.outlook import Outlook, hardware_of, workload_of
+from fugaku_llm.errors import UserError
+from fugaku_llm.planner.estimate import Estimate, hardware_of, workload_of
+from fugaku_llm.progress import log
 
 _SMOKE_HOURS = 0.25
 
@@ -48,12 +48,12 @@ def _before_any_job(settings: Settings, machine: Machine | None) -> Iterator[Fin
             yield from account.check_volumes(settings)
     try:
         work = workload_of(settings)
-        outlook = Outlook.of(settings, work, machine, hardware_of(machine, work))
+        estimate = Estimate.of(settings, work, machine, hardware_of(machine, work))
     except UserError as error:
         yield Finding("job", "unchecked", str(error))
     else:
-        yield account.check_disk(outlook)
-        yield account.check_job(outlook)
+        yield account.check_disk(estimate)
+        yield account.check_job(estimate)
     if usable:
         yield from check_interpreters(settings, machine)
     else:

@@ -1,4 +1,4 @@
-"""Tries out the interpreter that runs it: `python -m fugaku_llm.site.probe [--train TRANSPORT]`."""
+"""Tries out the interpreter that runs it: `python -m fugaku_llm.diagnostics.probe [--train TRANSPORT]`."""
 
 import argparse
 import importlib
@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 
 import psutil
 
-from fugaku_llm.site.installation import MARK, RECORD, Installation, code_digest
+from fugaku_llm.diagnostics.installation import MARK, RECORD, Installation, code_digest
 
 T = TypeVar("T")
 
@@ -70,9 +70,9 @@ def _losses(transport: Literal["gloo", "mpi"], threads: int) -> list[float]:
     import torch.distributed as dist
 
     from fugaku_llm.collectives import backend
-    from fugaku_llm.config.architecture import Architecture
     from fugaku_llm.config.parallel import ParallelSettings
     from fugaku_llm.config.train import TrainSettings
+    from fugaku_llm.model.architecture import Architecture
     from fugaku_llm.model.weights import RandomWeights
     from fugaku_llm.train.trainer import Trainer
 

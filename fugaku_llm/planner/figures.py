@@ -5,46 +5,46 @@ from dataclasses import asdict
 from typing import Any
 
 from fugaku_llm.cluster.machine import Machine
+from fugaku_llm.planner.estimate import Estimate
 from fugaku_llm.planner.memory import evaluation_memory, export_memory
 from fugaku_llm.planner.search import rank_layouts
 from fugaku_llm.planner.workload import Workload
-from fugaku_llm.site.outlook import Outlook
 
 Figures = dict[str, Any]
 
 
 def figures_of(
-    outlook: Outlook, machine: Machine | None, nodes: int | None, vocabulary_given: bool
+    estimate: Estimate, machine: Machine | None, nodes: int | None, vocabulary_given: bool
 ) -> Figures:
-    work, hardware = outlook.work, outlook.hardware
+    work, hardware = estimate.work, estimate.hardware
     model = work.architecture
     figures = {
         "format_version": 1,
-        "name": outlook.settings.name,
+        "name": estimate.settings.name,
         "machine": hardware.name,
         "basis": "modelled",
         "parameters": work.parameters,
         "model": model.model_dump()
         | {"padded_vocab_size": model.padded_vocab_size(work.parallel.tensor)},
-        "steps": outlook.steps,
-        "tokens": outlook.tokens,
-        **_layout(outlook),
+        "steps": estimate.steps,
+        "tokens": estimate.tokens,
+        **_layout(estimate),
         "blocks_per_stage": [stage.blocks for stage in work.stages],
         "node_memory_bytes": hardware.memory_bytes,
         "export_memory_bytes": export_memory(model),
         "evaluation_memory_bytes": evaluation_memory(model),
-        "disk_bytes": outlook.disk,
-        "fits": not outlook.problems,
-        "problems": outlook.problems,
-        "assumptions": _assumptions(outlook, vocabulary_given),
+        "disk_bytes": estimate.disk,
+        "fits": not estimate.problems,
+        "problems": estimate.problems,
+        "assumptions": _assumptions(estimate, vocabulary_given),
     }
     if nodes:
-        figures |= _alternatives(outlook, machine, nodes)
+        figures |= _alternatives(estimate, machine, nodes)
     return figures
 
 
-def _layout(outlook: Outlook) -> Figures:
-    work, allocation = outlook.work, outlook.allocation
+def _layout(estimate: Estimate) -> Figures:
+    work, allocation = estimate.work, estimate.allocation
     keys = {"tensor", "pipeline", "data", "zero", "recompute"}
     return {
         **work.parallel.model_dump(mode="json", include=keys),
@@ -52,30 +52,30 @@ def _layout(outlook: Outlook) -> Figures:
         "micro_batches": work.micro_batches,
         "threads": work.train.threads,
         "ranks": work.parallel.ranks,
-        "ranks_per_node": outlook.hardware.ranks_per_node(work),
-        "nodes": outlook.nodes,
-        "memory_per_rank_bytes": outlook.memory.total,
-        "memory_bytes": asdict(outlook.memory),
-        "step_seconds": outlook.step.total,
-        "step": asdict(outlook.step),
-        "days": outlook.seconds / 86_400,
-        "node_hours": outlook.nodes * outlook.seconds / 3600,
+        "ranks_per_node": estimate.hardware.ranks_per_node(work),
+        "nodes": estimate.nodes,
+        "memory_per_rank_bytes": estimate.memory.total,
+        "memory_bytes": asdict(estimate.memory),
+        "step_seconds": estimate.step.total,
+        "step": asdict(estimate.step),
+        "days": estimate.seconds / 86_400,
+        "node_hours": estimate.nodes * estimate.seconds / 3600,
         "job": allocation
         and {
             "queue": allocation.queue.name,
             "shape": allocation.node_option,
             "hours": allocation.seconds / 3600,
-            "submissions": math.ceil(outlook.seconds / allocation.seconds),
+            "submissions": math.ceil(estimate.seconds / allocation.seconds),
         },
     }
 
 
-def _alternatives(outlook: Outlook, machine: Machine | None, nodes: int) -> Figures:
+def _alternatives(estimate: Estimate, machine: Machine | None, nodes: int) -> Figures:
     def described(work: Workload) -> Figures:
-        other = Outlook.of(outlook.settings, work, machine, outlook.hardware)
-        return _layout(other) | {"speedup": outlook.step.total / other.step.total}
+        other = Estimate.of(estimate.settings, work, machine, estimate.hardware)
+        return _layout(other) | {"speedup": estimate.step.total / other.step.total}
 
-    filling, smaller = rank_layouts(outlook.work, outlook.hardware, nodes)
+    filling, smaller = rank_layouts(estimate.work, estimate.hardware, nodes)
     return {
         "nodes_asked": nodes,
         "layouts": list(map(described, filling)),
@@ -83,8 +83,8 @@ def _alternatives(outlook: Outlook, machine: Machine | None, nodes: int) -> Figu
     }
 
 
-def _assumptions(outlook: Outlook, vocabulary_given: bool) -> list[str]:
-    settings, work, hardware = outlook.settings, outlook.work, outlook.hardware
+def _assumptions(estimate: Estimate, vocabulary_given: bool) -> list[str]:
+    settings, work, hardware = estimate.settings, estimate.work, estimate.hardware
     core, fabric, train = hardware.core, hardware.fabric, work.train
     lines = [
         f"A core does {core.flops / 1e9:,.1f} GFLOP/s in products, moves "

@@ -3,7 +3,7 @@ from itertools import combinations, pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fugaku_llm.config.architecture import Architecture
+from fugaku_llm.model.architecture import Architecture
 
 FUGAKU = Architecture(layers=40, hidden=5184, heads=36, context=2048, vocab_size=48586)
 

@@ -12,12 +12,12 @@ from pydantic import ValidationError
 
 from fugaku_llm.cluster.machine import GIB, Machine, Node
 from fugaku_llm.config.run import Settings
+from fugaku_llm.diagnostics.finding import Finding
+from fugaku_llm.diagnostics.installation import MARK, RECORD, Installation, code_digest
 from fugaku_llm.errors import UserError
-from fugaku_llm.site.finding import Finding
-from fugaku_llm.site.installation import MARK, RECORD, Installation, code_digest
 from fugaku_llm.train.launch.command import transport_of
 
-PROBE = ("-m", "fugaku_llm.site.probe")
+PROBE = ("-m", "fugaku_llm.diagnostics.probe")
 
 _ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
 _PROBE_SECONDS = 600

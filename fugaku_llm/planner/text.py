@@ -2,8 +2,8 @@
 
 import textwrap
 
+from fugaku_llm.planner.figures import Figures
 from fugaku_llm.planner.search import HEADROOM
-from fugaku_llm.site.figures import Figures
 
 _LAYOUTS_SHOWN = 8
 _LABEL_WIDTH = 12

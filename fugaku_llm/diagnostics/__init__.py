@@ -1,0 +1,1 @@
+"""What `doctor` says: whether an account and its interpreters are ready for a config."""

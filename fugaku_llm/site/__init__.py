@@ -1,1 +1,0 @@
-"""A config at a site: what it will cost there, and whether the site is ready for it."""
