@@ -109,7 +109,7 @@ def favour_peers() -> None:
 def machine_facts(threads: int, kernels: str, peak: float) -> dict[str, Any]:
     import torch
 
-    from fugaku_llm.kernels.tuning import processor
+    from fugaku_llm.kernels.block_sizes import processor
 
     return {
         "processor": processor(),

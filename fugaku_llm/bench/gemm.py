@@ -25,7 +25,7 @@ def _make_job(name: str, clock: Clock, threads: int, which: str, *sizes: int) ->
 
 def run(arguments: Namespace) -> BenchResult:
     from fugaku_llm.bench.products import PASSES, contestants
-    from fugaku_llm.kernels.tuning import tuned_library
+    from fugaku_llm.kernels.block_sizes import tuned_library
 
     threads = arguments.threads
     compute.check_threads(threads)

@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from fugaku_llm.bench.race import Job
+from fugaku_llm.kernels.block_sizes import tuned_library
 from fugaku_llm.kernels.library import Library
-from fugaku_llm.kernels.tuning import tuned_library
 
 PASSES = ("forward", "input gradient", "weight gradient")
 

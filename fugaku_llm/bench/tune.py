@@ -17,8 +17,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> BenchResult:
     from fugaku_llm.bench.block_search import Workload, search
+    from fugaku_llm.kernels.block_sizes import store_blocks
     from fugaku_llm.kernels.library import Library
-    from fugaku_llm.kernels.tuning import store_blocks
 
     compute.check_threads(arguments.threads)
     library = Library(arguments.threads)

@@ -38,7 +38,7 @@ _REPORTED = ("torch", "deepspeed", "lm-eval", "gguf")
 def _kernels() -> str:
     import torch
 
-    from fugaku_llm.kernels.tuning import tuned_library
+    from fugaku_llm.kernels.block_sizes import tuned_library
 
     library, _ = tuned_library(1)
     # Small whole numbers, so that the product is exact in any order.

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fugaku_llm.kernels.plain import IGNORED_TARGET, join_softmax
-from fugaku_llm.kernels.weights import Weights
+from fugaku_llm.kernels.weight_cache import WeightCache
 
 # Each tile passes over the whole weight and its gradient, which smaller tiles would not repay.
 TILE_TOKENS = 384
@@ -26,7 +26,7 @@ class LinearCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        weights: Weights,
+        weights: WeightCache,
         x: Tensor,
         weight: Tensor,
         targets: Tensor,

@@ -8,12 +8,12 @@ from torch.autograd.function import once_differentiable
 
 from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.library import Library
-from fugaku_llm.kernels.weights import Weights
+from fugaku_llm.kernels.weight_cache import WeightCache
 
 Tensors = tuple[Tensor | None, ...]
 
 
-def _save(ctx: Any, weights: Weights, parameters: Tensors, *activations: Tensor) -> None:
+def _save(ctx: Any, weights: WeightCache, parameters: Tensors, *activations: Tensor) -> None:
     """Keep what backward needs. If LayerNorm made the last activation, its inputs will do."""
     # Under recomputation saved tensors come back as copies, and backward needs the parameters.
     # They are saved too, so that autograd notices one that changes in between.
@@ -34,7 +34,7 @@ def _activations(ctx: Any) -> tuple[Tensor, ...]:
 
 
 def _project(
-    weights: Weights,
+    weights: WeightCache,
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -53,14 +53,14 @@ def _project(
     return y
 
 
-def _input_gradient(weights: Weights, grad: Tensor, weight: Tensor, x: Tensor) -> Tensor:
+def _input_gradient(weights: WeightCache, grad: Tensor, weight: Tensor, x: Tensor) -> Tensor:
     grad_x = weights.library.empty(*x.shape)
     weights.library.gemm(grad, weights.operand(weight, transposed=False), grad_x.flatten(0, -2))
     return grad_x
 
 
 def _parameter_gradients(
-    weights: Weights, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None
+    weights: WeightCache, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None
 ) -> Tensors:
     """One pass over `grad` gives both: the bias's is summed while `grad` is being packed."""
     so_far = weights.accumulator(weight)
@@ -74,7 +74,7 @@ class Linear(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        weights: Weights,
+        weights: WeightCache,
         x: Tensor,
         weight: Tensor,
         bias: Tensor | None,
@@ -99,7 +99,7 @@ class Mlp(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        weights: Weights,
+        weights: WeightCache,
         x: Tensor,
         up_weight: Tensor,
         up_bias: Tensor,
@@ -117,7 +117,7 @@ class Mlp(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Tensors:
         up_weight, up_bias, down_weight, down_bias = ctx.parameters
         preactivation, x = _activations(ctx)
-        weights: Weights = ctx.weights
+        weights: WeightCache = ctx.weights
         rows, preactivation = grad.flatten(0, -2), preactivation.flatten(0, -2)
         hidden = weights.library.empty(*preactivation.shape)
         grad_hidden = weights.library.gemm(
@@ -155,7 +155,7 @@ class Attention(torch.autograd.Function):
 class LayerNorm(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, weights: Weights, x: Tensor, weight: Tensor, bias: Tensor, eps: float
+        ctx: Any, weights: WeightCache, x: Tensor, weight: Tensor, bias: Tensor, eps: float
     ) -> Tensor:
         y, moments = weights.library.layer_norm(x, weight, bias, eps)
         _save(ctx, weights, (weight, bias), moments, x)
@@ -165,7 +165,7 @@ class LayerNorm(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Tensors:
         (weight, bias), (moments, x) = ctx.parameters, _activations(ctx)
-        weights: Weights = ctx.weights
+        weights: WeightCache = ctx.weights
         sums = weights.zeroed_accumulator(weight), weights.zeroed_accumulator(bias)
         grad_x = weights.library.layer_norm_gradient(grad.contiguous(), x, weight, moments, *sums)
         return None, grad_x, weights.deliver(weight, sums[0]), weights.deliver(bias, sums[1]), None
@@ -199,7 +199,7 @@ class Embedding(torch.autograd.Function):
     """Adds to the rows that were looked up, where PyTorch would fill and add a whole table."""
 
     @staticmethod
-    def forward(ctx: Any, weights: Weights, tokens: Tensor, table: Tensor) -> Tensor:
+    def forward(ctx: Any, weights: WeightCache, tokens: Tensor, table: Tensor) -> Tensor:
         _save(ctx, weights, (table,), tokens)
         found = weights.library.empty(*tokens.shape, table.shape[1])
         torch.index_select(table, 0, tokens.flatten(), out=found.flatten(0, -2))

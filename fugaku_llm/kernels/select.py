@@ -4,10 +4,10 @@ from typing import Literal
 
 import torch
 
+from fugaku_llm.kernels.block_sizes import tuned_library
 from fugaku_llm.kernels.library import Library
 from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.kernels.tuned import TunedKernels
-from fugaku_llm.kernels.tuning import tuned_library
 
 
 def select_kernels(

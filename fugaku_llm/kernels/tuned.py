@@ -9,7 +9,7 @@ from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.library import Library
 from fugaku_llm.kernels.loss import LinearCrossEntropy
 from fugaku_llm.kernels.plain import Kernels, check_targets, real_rows
-from fugaku_llm.kernels.weights import Weights
+from fugaku_llm.kernels.weight_cache import WeightCache
 
 
 class TunedKernels(Kernels):
@@ -23,7 +23,7 @@ class TunedKernels(Kernels):
     ) -> None:
         super().__init__(description)
         self.library = library
-        self._weights = Weights(library, keep_packed, accumulate_in_place)
+        self._weights = WeightCache(library, keep_packed, accumulate_in_place)
 
     def embedding(self, tokens: Tensor, table: Tensor) -> Tensor:
         return operators.Embedding.apply(self._weights, tokens, table)

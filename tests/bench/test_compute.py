@@ -10,8 +10,8 @@ from fugaku_llm.bench import block_search, compute, gemm, step, tune
 from fugaku_llm.bench.products import PASSES, Layer, contestants
 from fugaku_llm.bench.step.peers import LeanGPT, TransformersGPT
 from fugaku_llm.errors import UserError
+from fugaku_llm.kernels.block_sizes import tuned_library
 from fugaku_llm.kernels.library import Library
-from fugaku_llm.kernels.tuning import tuned_library
 from fugaku_llm.model.architecture import Architecture
 
 TOY = Architecture(layers=2, hidden=24, heads=4, context=16, vocab_size=256)

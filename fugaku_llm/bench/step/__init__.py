@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> BenchResult:
-    from fugaku_llm.kernels.tuning import tuned_library
+    from fugaku_llm.kernels.block_sizes import tuned_library
 
     compute.check_threads(arguments.threads)
     library, description = tuned_library(arguments.threads)

@@ -7,7 +7,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from fugaku_llm.kernels.library import Library, Packed
 
 
-class Weights:
+class WeightCache:
     def __init__(self, library: Library, keep_packed: bool, accumulate_in_place: bool) -> None:
         self.library = library
         self._keep_packed, self._in_place = keep_packed, accumulate_in_place
