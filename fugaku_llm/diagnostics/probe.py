@@ -30,7 +30,7 @@ _MODULES = (
     "tokenizers",
     "torch",
     "xxhash",
-    "fugaku_llm.train.workarounds",
+    "fugaku_llm.train.engine.workarounds",
 )
 _REPORTED = ("torch", "deepspeed", "lm-eval", "gguf")
 

@@ -15,7 +15,7 @@ from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.stages.instruct import InstructPlan
 from fugaku_llm.store import Artifact, atomic_path
 from fugaku_llm.tokenizer.chat import prompt_text
-from fugaku_llm.train.schedule import Schedule
+from fugaku_llm.train.learning_rate import LearningRateSchedule
 
 _USE = {
     "base": """\
@@ -88,7 +88,7 @@ def _about(source: SourceSettings) -> dict[str, Any]:
 
 
 def _training(train: TrainSettings, context: int) -> dict[str, Any]:
-    schedule = Schedule.of(train, context)
+    schedule = LearningRateSchedule.of(train, context)
     return {
         "Steps": schedule.steps,
         "Samples in a step": train.global_batch,
@@ -104,7 +104,10 @@ def _training(train: TrainSettings, context: int) -> dict[str, Any]:
 def _pretraining(plan: Plan) -> list[str]:
     settings = plan.settings
     architecture, mixture = plan.train.open(settings)
-    samples = Schedule.of(settings.train, architecture.context).steps * settings.train.global_batch
+    samples = (
+        LearningRateSchedule.of(settings.train, architecture.context).steps
+        * settings.train.global_batch
+    )
     shares = {row["source"]: row for row in mixture.table(samples).to_dict("records")}
     data = (
         _about(source)

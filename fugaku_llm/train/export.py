@@ -18,7 +18,7 @@ from fugaku_llm.tokenizer.huggingface import write_huggingface
 from fugaku_llm.train.checkpoints.index import DamagedCheckpoint
 from fugaku_llm.train.checkpoints.reader import open_verified
 from fugaku_llm.train.plan import TrainPlan
-from fugaku_llm.train.tuning import TuningPlan
+from fugaku_llm.train.tasks.instruct import TuningPlan
 
 _CHECKED_SAMPLES = 100
 

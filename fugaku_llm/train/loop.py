@@ -20,18 +20,18 @@ from fugaku_llm.shards.examples import Examples
 from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.shards.windows import spread_window
 from fugaku_llm.store.locks import FileLock
-from fugaku_llm.train.agree import from_rank_zero
 from fugaku_llm.train.checkpoints.index import METRICS
-from fugaku_llm.train.checkpoints.keeper import Keeper, verify_together
+from fugaku_llm.train.checkpoints.manager import CheckpointManager, verify_together
 from fugaku_llm.train.checkpoints.reader import CheckpointReader
 from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.machine import peak_memory_bytes, precision_warning
 from fugaku_llm.train.metrics import MetricsWriter, read_metrics
 from fugaku_llm.train.plan import TrainPlan
+from fugaku_llm.train.rank_sync import from_rank_zero
+from fugaku_llm.train.save_timer import SaveTimer
 from fugaku_llm.train.software import describe_software
-from fugaku_llm.train.timekeeper import Timekeeper
+from fugaku_llm.train.tasks.instruct import TuningPlan
 from fugaku_llm.train.trainer import DTYPES, Samples, Step, Trainer
-from fugaku_llm.train.tuning import TuningPlan
 
 
 class Loop:
@@ -57,7 +57,7 @@ class Loop:
             settings.model.dropout,
             uneven=self._tuning,
         )
-        self._keeper = Keeper(
+        self._checkpoints = CheckpointManager(
             self._trainer,
             plan.folder,
             run=plan.artifact.digest,
@@ -65,11 +65,11 @@ class Loop:
             keep=settings.train.keep_checkpoints,
             spared=self._to_score,
         )
-        self._clock = Timekeeper(settings.train.save_every_minutes, deadline)
+        self._clock = SaveTimer(settings.train.save_every_minutes, deadline)
         self._peak: float | None = None
         if self._leads:
             self._describe()
-        resumed = self._keeper.resume()
+        resumed = self._checkpoints.resume()
         if resumed is None:
             self._trainer.load(self._first_weights())
         self._metrics = self._open_metrics(resumed) if self._leads else None
@@ -238,5 +238,5 @@ class Loop:
 
     def _save(self) -> None:
         with self._clock.saving():
-            self._keeper.save()
+            self._checkpoints.save()
         log.info("Saved the checkpoint of step %d.", self._trainer.steps_done)

@@ -11,7 +11,7 @@ from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.store import Artifact
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.launch.command import check_launch
-from fugaku_llm.train.schedule import Schedule
+from fugaku_llm.train.learning_rate import LearningRateSchedule
 from fugaku_llm.train.starting_point import StartingPoint
 
 _VERSION = 1
@@ -47,13 +47,15 @@ class TrainPlan(Record):
 
 def _implied_keys(train: TrainSettings) -> tuple[str, ...]:
     """Writing out the value that a key has anyway must not start a new run."""
-    implied = Schedule.of(train.model_copy(update={"warmup_steps": None, "min_lr": None}), 1)
+    implied = LearningRateSchedule.of(
+        train.model_copy(update={"warmup_steps": None, "min_lr": None}), 1
+    )
     keys = ("min_lr",) if train.tokens or train.warmup_tokens else ("min_lr", "warmup_steps")
     return tuple(key for key in keys if getattr(train, key) == getattr(implied, key))
 
 
 def _check_warmup(train: TrainSettings, context: int | None) -> None:
-    schedule = Schedule.of(train, context) if context else None
+    schedule = LearningRateSchedule.of(train, context) if context else None
     if schedule and schedule.warmup_steps > schedule.steps:
         log.warning(
             "The warm-up (%d steps) outlasts the run (%d), so the rate never reaches train.lr.",

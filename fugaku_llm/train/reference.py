@@ -8,8 +8,8 @@ from fugaku_llm.kernels import Kernels
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.layers import GPT, Blueprint, share_of
 from fugaku_llm.model.weights import WeightSource
-from fugaku_llm.train.engine import parameter_groups
-from fugaku_llm.train.schedule import Schedule
+from fugaku_llm.train.engine.base import parameter_groups
+from fugaku_llm.train.learning_rate import LearningRateSchedule
 from fugaku_llm.train.trainer import Samples
 
 
@@ -27,7 +27,7 @@ def train_in_one_process(
             values.copy_(weights.read(region))
     groups = parameter_groups(model, train.weight_decay)
     optimizer = torch.optim.AdamW(groups, betas=train.betas, eps=train.eps)
-    schedule, history = Schedule.of(train, architecture.context), []
+    schedule, history = LearningRateSchedule.of(train, architecture.context), []
     for step in range(schedule.steps):
         first = step * train.global_batch
         tokens = torch.from_numpy(np.stack([samples(first + n) for n in range(train.global_batch)]))

@@ -15,12 +15,12 @@ from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.layers import Blueprint, MicroBatch
 from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.model.weights import WeightSource
-from fugaku_llm.train.engine import Engine, Factors, micro_batch_count
+from fugaku_llm.train.engine.base import Engine, Factors, micro_batch_count
+from fugaku_llm.train.engine.communication_timer import CommunicationTimer
+from fugaku_llm.train.engine.workarounds import apply_workarounds, deepspeed
+from fugaku_llm.train.engine.zero import OptimizerState
+from fugaku_llm.train.learning_rate import LearningRateSchedule
 from fugaku_llm.train.machine import give_freed_memory_back
-from fugaku_llm.train.schedule import Schedule
-from fugaku_llm.train.state import OptimizerState
-from fugaku_llm.train.stopwatch import Stopwatch
-from fugaku_llm.train.workarounds import apply_workarounds, deepspeed
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -83,11 +83,11 @@ class Trainer:
         )
         self.engine = Engine(blueprint, train, parallel)
         self.state = OptimizerState(self.engine)
-        self.schedule = Schedule.of(train, architecture.context)
+        self.schedule = LearningRateSchedule.of(train, architecture.context)
         self.device: torch.device = self.engine.deepspeed.device
         self.steps_done = self.skipped = self.skipped_in_a_row = 0
         self._global_batch, self._uneven = train.global_batch, uneven
-        self._stopwatch = Stopwatch()
+        self._timer = CommunicationTimer()
 
     def load(self, source: WeightSource, kind: str = "weight") -> None:
         """Fill this rank's part of the weights, or of one of Adam's moments."""
@@ -122,7 +122,7 @@ class Trainer:
 
     def step(self, samples: Samples) -> Step:
         started = time.perf_counter()
-        self._stopwatch.reset()
+        self._timer.reset()
         optimizer = self.engine.optimizer
         rate, scale = self.schedule.rate(self.steps_done + 1), optimizer.loss_scale
         for group in optimizer.param_groups:
@@ -134,7 +134,7 @@ class Trainer:
         self.skipped += bool(optimizer.overflow)
         self.skipped_in_a_row = self.skipped_in_a_row + 1 if optimizer.overflow else 0
         norm = None if optimizer.overflow else float(self.engine.deepspeed.get_global_grad_norm())
-        waited = self._stopwatch.seconds
+        waited = self._timer.seconds
         seconds = time.perf_counter() - started
         return Step(loss, norm, rate, scale, seconds, waited["communication"], waited["idle"])
 

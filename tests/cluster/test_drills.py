@@ -157,7 +157,7 @@ def test_slurm_through_a_requeue_a_restart_and_an_edited_config(slurm, tmp_path,
 
 
 def test_a_slurm_job_knows_its_deadline_and_our_client_its_ending(slurm, workdir):
-    code = "import time, fugaku_llm.train.timekeeper as t; print(t.deadline_of(None) - time.time())"
+    code = "import time, fugaku_llm.train.save_timer as t; print(t.deadline_of(None) - time.time())"
     site = SiteSettings(poll_seconds=0.5)
     machine = load_machine(site, "slurm")
     assert 3000 < float(run_once(machine, site, name="a", arguments=["-c", code], hours=1)) <= 3600

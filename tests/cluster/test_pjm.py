@@ -15,7 +15,7 @@ from fugaku_llm.cluster.script import check_site
 from fugaku_llm.cluster.task import Task
 from fugaku_llm.config.site import SiteSettings
 from fugaku_llm.errors import UserError
-from fugaku_llm.train.timekeeper import deadline_of
+from fugaku_llm.train.save_timer import deadline_of
 from tests.cluster.site import wait_for
 
 FUGAKU = load_machine(SiteSettings())

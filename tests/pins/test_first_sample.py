@@ -1,6 +1,6 @@
 """Every launch works out `first_sample` anew, so a new rule would shift a paused run's data."""
 
-from fugaku_llm.train.pretrain import prepare_run
+from fugaku_llm.train.run import prepare_run
 from tests.shards.tiny import build_tiny
 from tests.train.runs import Run
 

@@ -17,7 +17,7 @@ from fugaku_llm.model.layers import GPT, Blueprint, share_of
 from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.model.weights import RandomWeights, Region, model_matrices
 from fugaku_llm.tokenizer.huggingface import write_huggingface
-from fugaku_llm.train.engine import parameter_groups
+from fugaku_llm.train.engine.base import parameter_groups
 from tests.instruct.support import tokenizer
 
 MODEL = Architecture(layers=2, hidden=24, heads=2, context=16, vocab_size=500)

@@ -19,7 +19,7 @@ from fugaku_llm.collectives.rank_map import Layout, place
 from fugaku_llm.collectives.torus import Torus, parse_shape
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.planner.workload import Workload
-from fugaku_llm.train.workarounds import deepspeed
+from fugaku_llm.train.engine.workarounds import deepspeed
 from tests.planner.measure import train_on_noise
 
 

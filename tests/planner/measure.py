@@ -44,7 +44,7 @@ class _Task:
     steps: int
 
     def __call__(self, rank):
-        from fugaku_llm.train.agree import from_every_rank
+        from fugaku_llm.train.rank_sync import from_every_rank
 
         seconds, peak = train_on_noise(self.work, self.steps)
         # The first step maps memory.

@@ -19,7 +19,7 @@ from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.memory import rank_memory
 from fugaku_llm.planner.search import HEADROOM, rank_layouts
 from fugaku_llm.planner.step import step_time
-from fugaku_llm.train.workarounds import deepspeed
+from fugaku_llm.train.engine.workarounds import deepspeed
 from tests.planner.measure import workload
 
 # One core a node, on which only products take time.

@@ -14,7 +14,7 @@ from fugaku_llm.dag.records import updated_record, write_run
 from fugaku_llm.dag.results import refresh_results
 from fugaku_llm.store import write_json
 from fugaku_llm.tokenizer import load_tokenizer
-from fugaku_llm.train.pretrain import prepare_run
+from fugaku_llm.train.run import prepare_run
 from tests.shards.tiny import prose, tiny_tokenizer
 
 SMALL = {

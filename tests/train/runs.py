@@ -15,7 +15,7 @@ from fugaku_llm.train.checkpoints.reader import open_verified
 from fugaku_llm.train.launch.supervisor import launch
 from fugaku_llm.train.metrics import read_metrics
 from fugaku_llm.train.plan import TrainPlan, plan_training
-from fugaku_llm.train.pretrain import TrainingTask, prepare_run, pretrain
+from fugaku_llm.train.run import TrainingTask, prepare_run, run_training
 from fugaku_llm.train.starting_point import (
     fetch_starting_point,
     pin_starting_point,
@@ -70,7 +70,7 @@ class Run:
         return self.plan.folder
 
     def train(self):
-        pretrain(self.settings, self.plan)
+        run_training(self.settings, self.plan)
         return self
 
     def train_meddling(self, before_step):

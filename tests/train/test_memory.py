@@ -47,10 +47,10 @@ class PeakAboveIdle:
 
     def __call__(self, rank):
         from fugaku_llm.model.weights import RandomWeights
-        from fugaku_llm.train.agree import from_every_rank
-        from fugaku_llm.train.checkpoints.keeper import Keeper
+        from fugaku_llm.train.checkpoints.manager import CheckpointManager
         from fugaku_llm.train.folder import RunFolder
         from fugaku_llm.train.machine import peak_memory_bytes
+        from fugaku_llm.train.rank_sync import from_every_rank
         from fugaku_llm.train.trainer import Trainer
 
         idle = psutil.Process().memory_info().rss
@@ -58,9 +58,9 @@ class PeakAboveIdle:
         trainer.load(RandomWeights(MODEL, 1, 0.02))
         for _ in range(2):
             trainer.step(lambda number: np.arange(number, number + 9))
-        keeper = Keeper(trainer, RunFolder(self.folder), "run", "layout", keep=1)
-        keeper.save()
-        keeper.resume()
+        checkpoints = CheckpointManager(trainer, RunFolder(self.folder), "run", "layout", keep=1)
+        checkpoints.save()
+        checkpoints.resume()
         return max(from_every_rank(peak_memory_bytes(trainer.device) - idle))
 
 

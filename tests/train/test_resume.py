@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from fugaku_llm.errors import Paused, UserError
-from fugaku_llm.train.pretrain import prepare_run
+from fugaku_llm.train.run import prepare_run
 from tests.shards.tiny import build_tiny, prose
 from tests.train.runs import Run, local_ranks, once
 

@@ -11,17 +11,17 @@ from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.report.training import Training
 from fugaku_llm.train import machine
-from fugaku_llm.train.agree import from_every_rank
 from fugaku_llm.train.launch.cores import cores_for
 from fugaku_llm.train.launch.supervisor import launch
-from fugaku_llm.train.schedule import Schedule
-from fugaku_llm.train.timekeeper import Timekeeper
+from fugaku_llm.train.learning_rate import LearningRateSchedule
+from fugaku_llm.train.rank_sync import from_every_rank
+from fugaku_llm.train.save_timer import SaveTimer
 from tests.train.runs import Run
 
 
 def test_a_schedule_in_tokens():
     train = TrainSettings(tokens=4e11, warmup_tokens=4e9, global_batch=2016, lr=1e-4, min_lr=1e-6)
-    schedule = Schedule.of(train, 2048)
+    schedule = LearningRateSchedule.of(train, 2048)
     assert (schedule.steps, schedule.warmup_steps) == (96_882, 969)
     assert [schedule.rate(step) for step in (1, 969, 96_882)] == pytest.approx(
         [1e-4 / 969, 1e-4, 1e-6]
@@ -31,7 +31,7 @@ def test_a_schedule_in_tokens():
 @pytest.mark.parametrize(("step", "save"), [(1, 5), (60, 300), (400, 20)])
 def test_the_last_save_ends_before_the_deadline_and_not_long_before(step, save):
     now = [0.0]
-    clock = Timekeeper(save_every_minutes=20, deadline=7200, now=lambda: now[0])
+    clock = SaveTimer(save_every_minutes=20, deadline=7200, now=lambda: now[0])
     clock.start()
     stop = False
     while not stop:

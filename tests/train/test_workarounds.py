@@ -38,7 +38,7 @@ def test_an_untouched_deepspeed_still_needs_each_patch():
     ],
 )
 def test_deepspeed_is_still_noisy(module, text):
-    import fugaku_llm.train.workarounds  # noqa: F401
+    import fugaku_llm.train.engine.workarounds  # noqa: F401
 
     source = inspect.getsource(__import__(module, fromlist=["_"]))
     assert text in source and "all_gather_single" not in source

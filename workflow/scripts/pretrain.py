@@ -1,10 +1,10 @@
 from fugaku_llm.dag.job import job
 from fugaku_llm.dag.results import refresh_results
-from fugaku_llm.train.pretrain import pretrain
+from fugaku_llm.train.run import run_training
 
 # Local ranks import this file again.
 if __name__ == "__main__":
     with job() as (plan, _):
         plan.train.folder.path.mkdir(exist_ok=True)
         refresh_results(plan)
-        pretrain(plan.settings, plan.train)
+        run_training(plan.settings, plan.train)

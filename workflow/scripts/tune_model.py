@@ -1,6 +1,6 @@
 from fugaku_llm.dag.job import job
 from fugaku_llm.dag.results import refresh_results
-from fugaku_llm.train.pretrain import pretrain
+from fugaku_llm.train.run import run_training
 
 # Local ranks import this file again.
 if __name__ == "__main__":
@@ -8,4 +8,4 @@ if __name__ == "__main__":
         assert plan.instruct
         plan.instruct.folder.path.mkdir(exist_ok=True)
         refresh_results(plan)
-        pretrain(plan.instruct.settings(plan.settings), plan.instruct.run)
+        run_training(plan.instruct.settings(plan.settings), plan.instruct.run)

@@ -19,7 +19,7 @@ from fugaku_llm.tokenizer import load_tokenizer
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.launch.command import check_launch
 from fugaku_llm.train.plan import TrainPlan
-from fugaku_llm.train.tuning import RESPONSES, TuningPlan
+from fugaku_llm.train.tasks.instruct import RESPONSES, TuningPlan
 
 _EXAMPLES_VERSION = 1
 _TUNING_VERSION = 1

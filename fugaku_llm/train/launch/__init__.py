@@ -1,1 +1,1 @@
-"""Starting a task on every rank, and finding out why it failed."""
+"""Starting work on every rank, and finding out why it failed."""

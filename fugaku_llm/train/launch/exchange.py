@@ -22,7 +22,7 @@ def grace_seconds(parallel: ParallelSettings) -> float:
 
 @dataclass(frozen=True)
 class Rank:
-    """What a task is told. torch.distributed is ready by then."""
+    """What the work is told. torch.distributed is ready by then."""
 
     number: int
     collectives: str
@@ -31,13 +31,13 @@ class Rank:
     """True on at least one rank once the run should save and stop."""
 
 
-Task = Callable[[Rank], Any]
+Work = Callable[[Rank], Any]
 """Runs on every rank. It must be picklable, and rank 0's result must fit in JSON."""
 
 
 @dataclass(frozen=True)
 class Order:
-    task: Task
+    work: Work
     train: TrainSettings
     parallel: ParallelSettings
 

@@ -138,7 +138,7 @@ def _run(exchange: Exchange, local_number: int | None) -> None:
         def stop_requested() -> bool:
             return stop.is_set() or (number == 0 and exchange.stop_file.exists())
 
-        result = order.task(Rank(number, collectives, stop_requested))
+        result = order.work(Rank(number, collectives, stop_requested))
         dist.barrier()
         if number == 0:
             write_json(exchange.result_file, {"result": result})

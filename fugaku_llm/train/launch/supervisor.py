@@ -29,7 +29,7 @@ from fugaku_llm.train.launch.exchange import (
     Exchange,
     Failure,
     Order,
-    Task,
+    Work,
     grace_seconds,
 )
 
@@ -177,15 +177,15 @@ def _watch(ranks: _LocalRanks | _LaunchedRanks, exchange: Exchange, order: Order
 
 
 def launch(
-    task: Task, train: TrainSettings, parallel: ParallelSettings, *, stoppable: bool = False
+    work: Work, train: TrainSettings, parallel: ParallelSettings, *, stoppable: bool = False
 ) -> Any:
-    """Run `task` on every rank of the layout, and return rank 0's result.
+    """Run `work` on every rank of the layout, and return rank 0's result.
 
-    A `stoppable` task heeds `Rank.stop_requested`. Any other is simply ended by a signal.
+    `stoppable` work heeds `Rank.stop_requested`. Any other is simply ended by a signal.
     """
     parallel = as_launched_here(parallel)
     check_launch(parallel)
-    order, local = Order(task, train, parallel), parallel.launcher == "local"
+    order, local = Order(work, train, parallel), parallel.launcher == "local"
     # Other hosts see only the shared file system.
     parent = None if local else (STORE / "launches").absolute()
     if parent:

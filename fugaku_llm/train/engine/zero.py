@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fugaku_llm.model.layers import share_of
 from fugaku_llm.model.weights import Region
-from fugaku_llm.train.engine import Engine
+from fugaku_llm.train.engine.base import Engine
 
 KINDS = ("weight", "exp_avg", "exp_avg_sq")
 _SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter")

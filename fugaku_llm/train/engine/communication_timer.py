@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from fugaku_llm.train.workarounds import deepspeed
+from fugaku_llm.train.engine.workarounds import deepspeed
 
 _CALLS = {
     "communication": (
@@ -21,7 +21,7 @@ _CALLS = {
 }
 
 
-class Stopwatch:
+class CommunicationTimer:
     def __init__(self) -> None:
         self.seconds = dict.fromkeys(_CALLS, 0.0)
         backend = deepspeed.comm.comm.cdb

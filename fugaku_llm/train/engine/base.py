@@ -24,8 +24,8 @@ from fugaku_llm.model.layers import (
     share_of,
 )
 from fugaku_llm.model.tensor_parallel import TensorGroup
-from fugaku_llm.train.lean_zero import LeanZero
-from fugaku_llm.train.workarounds import deepspeed, quietly
+from fugaku_llm.train.engine.sharded import ShardedOptimizer
+from fugaku_llm.train.engine.workarounds import deepspeed, quietly
 
 _pipe = deepspeed.runtime.pipe
 _LARGEST_BUCKET = 2**24
@@ -151,7 +151,7 @@ class Engine:
                 mpu=None if self._staged else self.grid,
             )
         if self._staged and isinstance(blueprint.kernels, TunedKernels):
-            LeanZero(self.optimizer, blueprint.kernels.library)
+            ShardedOptimizer(self.optimizer, blueprint.kernels.library)
         # The loop stops such a run itself, with a message instead of a bare Exception.
         self.optimizer.loss_scaler.raise_error_at_min_scale = False
 

@@ -32,7 +32,7 @@ def deadline_of(time_limit_minutes: float | None) -> float | None:
     return min(ends, default=None)
 
 
-class Timekeeper:
+class SaveTimer:
     def __init__(
         self,
         save_every_minutes: float | None,

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from fugaku_llm.kernels.library import Library
 from fugaku_llm.kernels.native import AdamW
-from fugaku_llm.train.workarounds import deepspeed
+from fugaku_llm.train.engine.workarounds import deepspeed
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class _Group:
             deepspeed.comm.all_gather_into_tensor(self._weights, self.master.data, self._copies)
 
 
-class LeanZero:
+class ShardedOptimizer:
     """Installs itself on DeepSpeed's ZeRO 1 optimizer."""
 
     def __init__(self, zero: Any, library: Library) -> None:

@@ -15,10 +15,15 @@ from fugaku_llm.train.checkpoints.index import METRICS, DamagedCheckpoint, verif
 from fugaku_llm.train.folder import RunFacts, RunFolder
 from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.launch.supervisor import launch
+from fugaku_llm.train.learning_rate import LearningRateSchedule
 from fugaku_llm.train.plan import TrainPlan
-from fugaku_llm.train.schedule import Schedule
-from fugaku_llm.train.timekeeper import deadline_of
-from fugaku_llm.train.tuning import RESPONSES, TuningPlan, describe_tuning, write_response_losses
+from fugaku_llm.train.save_timer import deadline_of
+from fugaku_llm.train.tasks.instruct import (
+    RESPONSES,
+    TuningPlan,
+    describe_tuning,
+    write_response_losses,
+)
 
 _TELLING_SAMPLES = 64
 
@@ -64,7 +69,7 @@ def _describe_pretraining(settings: Settings, plan: TrainPlan) -> tuple[Tokenize
     # A run that continues another on the same samples goes on where that one stopped.
     parent = plan.start.artifact.facts() if plan.start else {}
     first = parent["next_sample"] if parent.get("sample_order") == order else 0
-    steps = Schedule.of(settings.train, architecture.context).steps
+    steps = LearningRateSchedule.of(settings.train, architecture.context).steps
     mixture.warn_about_repeats(first + steps * settings.train.global_batch)
     return tokenizer, {
         "token_counts_digest": digest_of(counts),
@@ -83,7 +88,7 @@ def prepare_run(settings: Settings, plan: TrainPlan | TuningPlan) -> RunFacts:
     facts = RunFacts(
         digest=plan.artifact.digest,
         architecture=architecture,
-        steps=Schedule.of(settings.train, architecture.context).steps,
+        steps=LearningRateSchedule.of(settings.train, architecture.context).steps,
         tokenizer_checksum=tokenizer.checksum,
         settings=settings.model_dump(mode="json", include={"model", "train", "parallel"}),
         **data,
@@ -121,7 +126,7 @@ def _explain_failure(folder: RunFolder, message: str) -> UserError:
     return UserError(message)
 
 
-def pretrain(settings: Settings, plan: TrainPlan | TuningPlan) -> None:
+def run_training(settings: Settings, plan: TrainPlan | TuningPlan) -> None:
     """Start or continue the run."""
     task = TrainingTask(settings, plan, deadline_of(settings.train.time_limit_minutes))
     try:

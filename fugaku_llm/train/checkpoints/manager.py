@@ -12,7 +12,6 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
 from fugaku_llm.store import sha256_of_file
 from fugaku_llm.store.atomic import remove, sync
-from fugaku_llm.train.agree import from_every_rank, from_rank_zero
 from fugaku_llm.train.checkpoints.index import (
     METRICS,
     DamagedCheckpoint,
@@ -22,8 +21,9 @@ from fugaku_llm.train.checkpoints.index import (
     rank_file,
 )
 from fugaku_llm.train.checkpoints.reader import CheckpointReader
+from fugaku_llm.train.engine.zero import KINDS
 from fugaku_llm.train.folder import RunFolder
-from fugaku_llm.train.state import KINDS
+from fugaku_llm.train.rank_sync import from_every_rank, from_rank_zero
 from fugaku_llm.train.trainer import Trainer
 
 
@@ -46,7 +46,7 @@ def verify_together(folder: Path) -> Index:
 
 
 @dataclass(frozen=True)
-class Keeper:
+class CheckpointManager:
     trainer: Trainer
     folder: RunFolder
     run: str

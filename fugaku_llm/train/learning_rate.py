@@ -8,7 +8,7 @@ from fugaku_llm.config.train import TrainSettings
 
 
 @dataclass(frozen=True)
-class Schedule:
+class LearningRateSchedule:
     steps: int
     warmup_steps: int
     lr: float

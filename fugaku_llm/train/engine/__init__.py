@@ -1,0 +1,1 @@
+"""One step of training on DeepSpeed, which no other package imports."""

@@ -1,0 +1,1 @@
+"""What a run trains on, where its weights start, and what it leaves behind."""
