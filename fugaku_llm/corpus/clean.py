@@ -27,14 +27,14 @@ from fugaku_llm.store.locks import FileLock
 _DROPPED = Document("", "")
 
 
-def clean_part(plan: CorpusPlan, digest: str, number: int) -> None:
+def clean_part(corpus: CorpusPlan, digest: str, number: int) -> None:
     position, current = next(
         (position, one)
-        for position, source in enumerate(plan.sources)
+        for position, source in enumerate(corpus.sources)
         for one in source.passes
         if one.artifact.digest == digest
     )
-    part = Part(plan, position, number)
+    part = Part(corpus, position, number)
     for step in range(current.stop):
         with _exclusive(part, step):
             if not part.is_done(step):

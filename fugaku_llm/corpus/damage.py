@@ -18,9 +18,9 @@ from fugaku_llm.store.contents import Entry
 from fugaku_llm.store.mending import Mender, Result
 
 
-def mend_corpus(plan: CorpusPlan, mender: Mender) -> None:
+def mend_corpus(corpus: CorpusPlan, mender: Mender) -> None:
     """The steps' files and the downloads matter only while the final text is incomplete."""
-    for source in plan.sources:
+    for source in corpus.sources:
         parts = [
             Result(source.part_record(number), partial(_final_files, source, number))
             for number in range(source.parts)
@@ -28,16 +28,16 @@ def mend_corpus(plan: CorpusPlan, mender: Mender) -> None:
         mender.mend([*parts, Result(source.artifact.manifest)])
         if source.artifact.finished and not all(part.record.exists() for part in parts):
             mender.retract(source.artifact.manifest)
-    if all(output.exists() for output in plan.outputs):
+    if all(output.exists() for output in corpus.outputs):
         return
-    mender.mend(_working_results(plan))
-    for position in range(len(plan.sources)):
-        _mend_download(plan, position, mender)
-        for part in parts_of(plan, position):
+    mender.mend(_working_results(corpus))
+    for position in range(len(corpus.sources)):
+        _mend_download(corpus, position, mender)
+        for part in parts_of(corpus, position):
             for one in part.source.passes:
                 if one.marker(part.number).exists() and not all(map(part.is_done, range(one.stop))):
                     mender.retract(one.marker(part.number))
-    _retract_baseless_markers(plan, mender)
+    _retract_baseless_markers(corpus, mender)
 
 
 def _final_files(source: CleanSource, number: int, facts: dict[str, Any]) -> dict[Path, Entry]:
@@ -52,17 +52,17 @@ def _only(file: Path, facts: dict[str, Any]) -> dict[Path, Entry]:
     return {file: Entry()}
 
 
-def _working_results(plan: CorpusPlan) -> Iterator[Result]:
-    for position, source in enumerate(plan.sources):
-        for part in parts_of(plan, position):
+def _working_results(corpus: CorpusPlan) -> Iterator[Result]:
+    for position, source in enumerate(corpus.sources):
+        for part in parts_of(corpus, position):
             for step in range(part.end):
                 usual = partial(_step_files, part, step)
                 yield Result(part.file(step, "json"), usual, part.file(step, "lock"))
             yield from (Result(one.marker(part.number)) for one in source.passes)
-    for search in plan.searches:
+    for search in corpus.searches:
         for bucket in range(search.buckets):
             yield Result(search.marker(bucket), partial(_only, search.verdicts(bucket)))
-    heldout = plan.heldout.artifact
+    heldout = corpus.heldout.artifact
     yield Result(heldout.manifest, partial(_only, heldout.path / "hashes.npy"))
 
 
@@ -73,8 +73,8 @@ def _downloaded_files(folder: Path, facts: dict[str, Any]) -> dict[Path, Entry]:
     return {Path(file.path): Entry(file.size, file.modified, file.sha256) for file in files}
 
 
-def _mend_download(plan: CorpusPlan, position: int, mender: Mender) -> None:
-    source, parts = plan.sources[position], list(parts_of(plan, position))
+def _mend_download(corpus: CorpusPlan, position: int, mender: Mender) -> None:
+    source, parts = corpus.sources[position], list(parts_of(corpus, position))
     download = source.resolved.download
     if download is None or all(part.is_done(0) for part in parts):
         return
@@ -86,16 +86,16 @@ def _mend_download(plan: CorpusPlan, position: int, mender: Mender) -> None:
         for part in parts:
             for step in range(part.end):
                 mender.retract(part.file(step, "json"))
-        for search in plan.searches:
+        for search in corpus.searches:
             if any(member == position for member, _ in search.members):
                 for bucket in range(search.buckets):
                     mender.retract(search.marker(bucket))
                     mender.retract(search.verdicts(bucket))
 
 
-def _retract_baseless_markers(plan: CorpusPlan, mender: Mender) -> None:
-    graph = JobGraph(plan)
-    downloads = {s.resolved.download.manifest for s in plan.sources if s.resolved.download}
+def _retract_baseless_markers(corpus: CorpusPlan, mender: Mender) -> None:
+    graph = JobGraph(corpus)
+    downloads = {s.resolved.download.manifest for s in corpus.sources if s.resolved.download}
 
     @cache
     def stands(marker: Path) -> bool:
@@ -106,4 +106,4 @@ def _retract_baseless_markers(plan: CorpusPlan, mender: Mender) -> None:
             mender.retract(marker)
         return exists and all(inputs)
 
-    stands(plan.heldout.artifact.manifest)
+    stands(corpus.heldout.artifact.manifest)

@@ -45,22 +45,22 @@ class Candidates:
         return list(self.hashes[self.sizes > _MOST_SHARE_OF_FEW * self.total_bytes].tolist())
 
 
-def hold_out(plan: CorpusPlan) -> None:
-    candidates = [_candidates(plan, position) for position in range(len(plan.sources))]
+def hold_out(corpus: CorpusPlan) -> None:
+    candidates = [_candidates(corpus, position) for position in range(len(corpus.sources))]
     barred = {value for source in candidates for value in source.indispensable()}
-    chosen = {value for source in candidates for value in _choose(source, barred, plan.heldout)}
-    save_array(plan.heldout.artifact.path / "hashes.npy", np.array(sorted(chosen), np.uint64))
-    plan.heldout.artifact.finish(texts=len(chosen))
+    chosen = {value for source in candidates for value in _choose(source, barred, corpus.heldout)}
+    save_array(corpus.heldout.artifact.path / "hashes.npy", np.array(sorted(chosen), np.uint64))
+    corpus.heldout.artifact.finish(texts=len(chosen))
 
 
-def heldout_hashes(plan: CorpusPlan) -> np.ndarray:
-    return np.asarray(np.load(plan.heldout.artifact.path / "hashes.npy"))
+def heldout_hashes(corpus: CorpusPlan) -> np.ndarray:
+    return np.asarray(np.load(corpus.heldout.artifact.path / "hashes.npy"))
 
 
 def deciding_hashes(part: Part) -> np.ndarray:
     """For each row of the final text, the hash that decides its side."""
     final, read = part.text_before(part.end), part.text_before(1)
-    if not part.plan.heldout.by_original:
+    if not part.corpus.heldout.by_original:
         return read_numbers(final, "hash")
     originals = read_numbers(read, "hash")
     if not any(step.is_users for step in part.source.steps):
@@ -79,13 +79,13 @@ def _hashed_ids(file: Path) -> np.ndarray:
     return np.fromiter(map(xxh3_64_intdigest, names), np.uint64)
 
 
-def _candidates(plan: CorpusPlan, position: int) -> Candidates:
+def _candidates(corpus: CorpusPlan, position: int) -> Candidates:
     found = Candidates(np.empty(0, np.uint64), np.empty(0), 0)
-    for part in parts_of(plan, position):
+    for part in parts_of(corpus, position):
         alive, file = part.alive_before(part.end), part.text_before(part.end)
         found = found.including(deciding_hashes(part)[alive], read_numbers(file, "size")[alive])
     if not found.total_bytes:
-        raise UserError(explain_empty_source(plan, position))
+        raise UserError(explain_empty_source(corpus, position))
     return found
 
 

@@ -9,27 +9,27 @@ _MOST_DIRECT_INPUTS = 8
 
 
 class JobGraph:
-    def __init__(self, plan: CorpusPlan) -> None:
-        self._plan = plan
+    def __init__(self, corpus: CorpusPlan) -> None:
+        self._corpus = corpus
         self._inputs: dict[Path, list[Path]] = {}
-        for position in range(len(plan.sources)):
+        for position in range(len(corpus.sources)):
             self._add_passes(position)
-        for search in plan.searches:
+        for search in corpus.searches:
             self._add_search(search)
-        self._inputs[plan.heldout.artifact.manifest] = [
+        self._inputs[corpus.heldout.artifact.manifest] = [
             path
-            for position, source in enumerate(plan.sources)
+            for position, source in enumerate(corpus.sources)
             for path in self._parts(position, len(source.steps) - 1)
             + self._searches(position, len(source.steps))
         ]
-        self.part_records = [s.part_record(n) for s in plan.sources for n in range(s.parts)]
+        self.part_records = [s.part_record(n) for s in corpus.sources for n in range(s.parts)]
 
     def inputs(self, output: str) -> list[Path]:
         """What the job that writes `output` waits for."""
         return list(dict.fromkeys(self._inputs[Path(output)]))
 
     def _add_passes(self, position: int) -> None:
-        source = self._plan.sources[position]
+        source = self._corpus.sources[position]
         download = source.resolved.download
         shared = [download.manifest] if download else []
         for index, current in enumerate(source.passes):
@@ -48,16 +48,16 @@ class JobGraph:
 
     def _parts(self, position: int, step: int) -> list[Path]:
         """The markers that say that every part of a source has been through `step`."""
-        source = self._plan.sources[position]
+        source = self._corpus.sources[position]
         current = next(one for one in source.passes if step < one.stop)
         return self._gather([current.marker(part) for part in range(source.parts)])
 
     def _searches(self, position: int, stop: int) -> list[Path]:
         """The markers of a source's searches before step `stop`."""
         markers = []
-        for index, step in enumerate(self._plan.sources[position].steps[:stop]):
+        for index, step in enumerate(self._corpus.sources[position].steps[:stop]):
             if step.searches:
-                search = self._plan.search_of(position, index)
+                search = self._corpus.search_of(position, index)
                 markers += self._gather([search.marker(b) for b in range(search.buckets)])
         return markers
 

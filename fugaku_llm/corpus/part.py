@@ -34,13 +34,13 @@ def save_array(path: Path, array: np.ndarray) -> None:
 class Part:
     """Methods take a step's position among the source's steps."""
 
-    plan: CorpusPlan
+    corpus: CorpusPlan
     position: int
     number: int
 
     @property
     def source(self) -> CleanSource:
-        return self.plan.sources[self.position]
+        return self.corpus.sources[self.position]
 
     @property
     def end(self) -> int:
@@ -100,7 +100,7 @@ class Part:
 
     def duplicates(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         """Rows that a search found to be copies, and their originals' addresses. Rows repeat."""
-        search = self.plan.search_of(self.position, step)
+        search = self.corpus.search_of(self.position, step)
         first = first_address(search.members.index((self.position, step)), self.number)
         bounds = np.array([first, first + ROW_MASK], np.uint64)
         found = []
@@ -112,5 +112,5 @@ class Part:
         return copies - bounds[0], originals
 
 
-def parts_of(plan: CorpusPlan, position: int) -> Iterator[Part]:
-    return (Part(plan, position, number) for number in range(plan.sources[position].parts))
+def parts_of(corpus: CorpusPlan, position: int) -> Iterator[Part]:
+    return (Part(corpus, position, number) for number in range(corpus.sources[position].parts))

@@ -12,8 +12,8 @@ from fugaku_llm.corpus.split import split_part
 from fugaku_llm.corpus.summary import summarize
 
 
-def build_corpus(plan: CorpusPlan) -> None:
-    graph = JobGraph(plan)
+def build_corpus(corpus: CorpusPlan) -> None:
+    graph = JobGraph(corpus)
 
     def make(output: Path) -> None:
         if output.exists():
@@ -22,16 +22,16 @@ def build_corpus(plan: CorpusPlan) -> None:
             make(needed)
         match output.parent.name.split("-"):
             case "clean", digest:
-                clean_part(plan, digest, int(output.stem))
+                clean_part(corpus, digest, int(output.stem))
             case "duplicates", digest:
-                find_duplicates(plan, digest, int(output.stem))
+                find_duplicates(corpus, digest, int(output.stem))
             case "heldout", _:
-                hold_out(plan)
+                hold_out(corpus)
 
-    for source in plan.sources:
+    for source in corpus.sources:
         download(source.settings, source.resolved)
-    make(plan.heldout.artifact.manifest)
-    for source in plan.sources:
+    make(corpus.heldout.artifact.manifest)
+    for source in corpus.sources:
         for part in range(source.parts):
-            split_part(plan, source.artifact.digest, part)
-    summarize(plan)
+            split_part(corpus, source.artifact.digest, part)
+    summarize(corpus)

@@ -18,12 +18,12 @@ from fugaku_llm.store.atomic import DamagedFile, remove_drafts
 from fugaku_llm.store.contents import contents_of, vouches_for, write_record
 
 
-def split_part(plan: CorpusPlan, digest: str, number: int) -> None:
-    position = [source.artifact.digest for source in plan.sources].index(digest)
-    part = Part(plan, position, number)
+def split_part(corpus: CorpusPlan, digest: str, number: int) -> None:
+    position = [source.artifact.digest for source in corpus.sources].index(digest)
+    part = Part(corpus, position, number)
     alive, text = part.alive_before(part.end), part.text_before(part.end)
     hashes, sizes = read_numbers(text, "hash"), read_numbers(text, "size")
-    held = np.isin(deciding_hashes(part), heldout_hashes(plan))
+    held = np.isin(deciding_hashes(part), heldout_hashes(corpus))
     record, files = {}, []
     for split, rows in zip(SPLITS, (alive & ~held, alive & held), strict=True):
         if rows.any():

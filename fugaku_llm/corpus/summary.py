@@ -36,29 +36,29 @@ class _Excerpts:
                     record.update(id=name, text=text[:_EXCERPT_CHARACTERS])
 
 
-def summarize(plan: CorpusPlan) -> None:
-    for position, source in enumerate(plan.sources):
+def summarize(corpus: CorpusPlan) -> None:
+    for position, source in enumerate(corpus.sources):
         records = [read_json(source.part_record(number)) for number in range(source.parts)]
         splits = {
             split: {key: sum(r[split][key] for r in records) for key in ("documents", "bytes")}
             for split in SPLITS
         }
         stages = add_up(record["stages"] for record in records)
-        _quote_examples(plan, position, stages)
-        _announce(source.name, stages, splits, plan.heldout.share)
+        _quote_examples(corpus, position, stages)
+        _announce(source.name, stages, splits, corpus.heldout.share)
         # Each part's record vouches for its own files.
         source.artifact.finish((), **splits, stages=stages)
 
 
-def _quote_examples(plan: CorpusPlan, position: int, stages: list[Tally]) -> None:
+def _quote_examples(corpus: CorpusPlan, position: int, stages: list[Tally]) -> None:
     excerpts = _Excerpts()
 
     def quote(step: int, number: int, row: int, original: int | None = None) -> dict[str, Any]:
-        record = excerpts.order(Part(plan, position, number), step, row)
+        record = excerpts.order(Part(corpus, position, number), step, row)
         if original is not None:
             member, number, row = split_address(original)
-            other, step = plan.search_of(position, step).members[member]
-            record["copy_of"] = excerpts.order(Part(plan, other, number), step, row)
+            other, step = corpus.search_of(position, step).members[member]
+            record["copy_of"] = excerpts.order(Part(corpus, other, number), step, row)
         return record
 
     for step, tally in enumerate(stages):

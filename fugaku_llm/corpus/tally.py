@@ -73,9 +73,9 @@ def describe_reasons(dropped: dict[str, int]) -> str:
     return ", ".join([*named, f"other: {rest:,}"] if rest else named)
 
 
-def explain_empty_source(plan: CorpusPlan, position: int) -> str:
-    source = plan.sources[position]
-    tallies = add_up(map(tally_part, parts_of(plan, position)))
+def explain_empty_source(corpus: CorpusPlan, position: int) -> str:
+    source = corpus.sources[position]
+    tallies = add_up(map(tally_part, parts_of(corpus, position)))
     step, tally = next(
         pair for pair in zip(source.steps, tallies, strict=True) if not pair[1]["bytes_out"]
     )

@@ -1,4 +1,4 @@
-"""Tries out the interpreter that runs it: `python -m fugaku_llm.diagnostics.probe [--train TRANSPORT]`."""
+"""Tries out the interpreter that runs it: `python -m fugaku_llm.diagnostics.probe`."""
 
 import argparse
 import importlib

@@ -31,15 +31,15 @@ def _read_rows(path: Path, model: str, prefix: str = "") -> list[Row]:
     return list(table.assign(model=model).to_dict("records"))
 
 
-def _mt_bench_facts(plan: MtBenchPlan) -> tuple[dict[str, Any], list[str]]:
-    facts = {"model": plan.model.name, "questions": plan.answers.facts()["questions"]}
-    if plan.verdicts is None:
+def _mt_bench_facts(mt_bench: MtBenchPlan) -> tuple[dict[str, Any], list[str]]:
+    facts = {"model": mt_bench.model.name, "questions": mt_bench.answers.facts()["questions"]}
+    if mt_bench.verdicts is None:
         note = (
             f"MT-Bench: the answers to {facts['questions']} questions are unscored, since "
             "evaluate.mt_bench.judge names no judge. See evaluation/mt_bench/answers.jsonl."
         )
         return facts | {"judge": None, "rated": 0, "unparsable": 0, "refused": 0}, [note]
-    judged = plan.verdicts.facts()
+    judged = mt_bench.verdicts.facts()
     facts |= {key: judged[key] for key in ("judge", "rated", "unparsable", "refused")}
     note = (
         f"MT-Bench: {facts['rated']} answers were rated. Left out of the means are "

@@ -35,11 +35,11 @@ class _Input:
         return entries
 
 
-def find_duplicates(plan: CorpusPlan, digest: str, bucket: int) -> None:
-    search = next(search for search in plan.searches if search.artifact.digest == digest)
+def find_duplicates(corpus: CorpusPlan, digest: str, bucket: int) -> None:
+    search = next(search for search in corpus.searches if search.artifact.digest == digest)
     if not looks_whole(search.verdicts(bucket)):
         position, step = search.members[0]
-        stage = plan.sources[position].steps[step]
+        stage = corpus.sources[position].steps[step]
         keys = keys_for(stage)
         start, stop = (shuffle.SLICES * b // search.buckets for b in (bucket, bucket + 1))
         inputs = [
@@ -49,7 +49,7 @@ def find_duplicates(plan: CorpusPlan, digest: str, bucket: int) -> None:
                 first_address(member, part.number),
             )
             for member, (position, step) in enumerate(search.members)
-            for part in parts_of(plan, position)
+            for part in parts_of(corpus, position)
         ]
         save_array(search.verdicts(bucket), _search(inputs, keys, stage.use))
     write_record(search.marker(bucket), {}, [search.verdicts(bucket)])

@@ -57,27 +57,31 @@ def _converse(model: Any, tokenizer: Tokenizer, question: Question, max_tokens: 
     return {"turns": turns, "truncated": cut}
 
 
-def answer_questions(plan: MtBenchPlan, threads: int) -> None:
+def answer_questions(mt_bench: MtBenchPlan, threads: int) -> None:
     torch.set_num_threads(threads)
-    questions = _chosen(read_questions(plan.questions.path / QUESTIONS), plan.settings.limit)
-    model, tokenizer = load_model(plan.model.folder), load_tokenizer(plan.model.folder)
-    journal, rows = Journal(plan.answers.path / ".journal"), []
+    questions = _chosen(
+        read_questions(mt_bench.questions.path / QUESTIONS), mt_bench.settings.limit
+    )
+    model, tokenizer = load_model(mt_bench.model.folder), load_tokenizer(mt_bench.model.folder)
+    journal, rows = Journal(mt_bench.answers.path / ".journal"), []
     with Progress("answer MT-Bench", len(questions), "question") as progress:
         for question in questions:
-            if (key := digest_of([plan.answers.digest, question])) not in journal.entries:
-                journal.add({key: _converse(model, tokenizer, question, plan.settings.max_tokens)})
+            if (key := digest_of([mt_bench.answers.digest, question])) not in journal.entries:
+                journal.add(
+                    {key: _converse(model, tokenizer, question, mt_bench.settings.max_tokens)}
+                )
             rows.append(
                 {
                     "question_id": question.question_id,
                     "answer_id": key,
-                    "model_id": plan.model_id,
+                    "model_id": mt_bench.model_id,
                     "choices": [{"index": 0, **journal.entries[key]}],
                     # FastChat's place for the time, which would make equal runs differ.
                     "tstamp": 0.0,
                 }
             )
             progress.advance()
-    write_lines(plan.answers.path / QUESTIONS, (question._asdict() for question in questions))
-    write_lines(plan.answers.path / ANSWERS, rows)
-    plan.answers.finish(questions=len(questions))
+    write_lines(mt_bench.answers.path / QUESTIONS, (question._asdict() for question in questions))
+    write_lines(mt_bench.answers.path / ANSWERS, rows)
+    mt_bench.answers.finish(questions=len(questions))
     journal.discard()

@@ -29,8 +29,8 @@ def _download(folder: Path) -> Path:
     return next(folder.glob("*/question_full.jsonl"))
 
 
-def fetch_questions(plan: MtBenchPlan) -> None:
-    settings, target = plan.settings, plan.questions
+def fetch_questions(mt_bench: MtBenchPlan) -> None:
+    settings, target = mt_bench.settings, mt_bench.questions
     file = Path(settings.questions).expanduser() if settings.questions else _download(target.path)
     questions = read_questions(file)
     if settings.judge:

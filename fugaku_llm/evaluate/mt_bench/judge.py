@@ -84,12 +84,12 @@ def _means(judgments: list[Row]) -> list[Row]:
     return rows if len(rated) else []
 
 
-def judge_answers(plan: MtBenchPlan) -> None:
-    judge = plan.settings.judge
-    assert judge and plan.verdicts
+def judge_answers(mt_bench: MtBenchPlan) -> None:
+    judge = mt_bench.settings.judge
+    assert judge and mt_bench.verdicts
     prompts, requests, judgments = Prompts(judge), [], []
-    questions = read_questions(plan.answers.path / QUESTIONS)
-    for question, row in zip(questions, read_records(plan.answers.path / ANSWERS), strict=True):
+    questions = read_questions(mt_bench.answers.path / QUESTIONS)
+    for question, row in zip(questions, read_records(mt_bench.answers.path / ANSWERS), strict=True):
         choice = row["choices"][0]
         for turn in (1, 2):
             name, messages = prompts.ask(question, choice["turns"], turn)
@@ -99,7 +99,7 @@ def judge_answers(plan: MtBenchPlan) -> None:
                     "question_id": question.question_id,
                     "turn": turn,
                     "category": question.category,
-                    "model": plan.model_id,
+                    "model": mt_bench.model_id,
                     "judge": [judge.model, name],
                     "user_prompt": messages[-1]["content"],
                     "truncated": choice["truncated"][turn - 1],
@@ -114,7 +114,7 @@ def judge_answers(plan: MtBenchPlan) -> None:
             f"The judge at {judge.url} refused every request: {judgments[0]['judgment']}. "
             "Check `model` and `options` in evaluate.mt_bench.judge."
         )
-    write_lines(plan.verdicts.path / JUDGMENTS, judgments)
-    write_rows(plan.verdicts.path / SCORES, _means(judgments))
+    write_lines(mt_bench.verdicts.path / JUDGMENTS, judgments)
+    write_rows(mt_bench.verdicts.path / SCORES, _means(judgments))
     counts = {outcome: outcomes[outcome] for outcome in ("rated", "unparsable", "refused")}
-    plan.verdicts.finish(judge=judge.model, **counts)
+    mt_bench.verdicts.finish(judge=judge.model, **counts)
