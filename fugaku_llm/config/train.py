@@ -74,3 +74,9 @@ class TrainSettings(Section):
     """Stop after this many steps in a row with a non-finite gradient."""
     time_limit_minutes: Positive | None = None
     """Save and stop before one launch has run this long. Slurm's own limit is always heeded."""
+
+    def steps_for(self, tokens: int, context: int) -> int:
+        return -(-tokens // (self.global_batch * context))
+
+    def total_steps(self, context: int) -> int:
+        return self.steps_for(self.tokens, context) if self.tokens else self.steps

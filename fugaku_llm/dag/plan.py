@@ -15,6 +15,7 @@ from fugaku_llm.dag.stages.tokens import TokensPlan, plan_tokens
 from fugaku_llm.store import STORE, Artifact, digest_of, read_json, write_json
 from fugaku_llm.train.plan import TrainPlan, plan_training
 from fugaku_llm.train.starting_point import resolve_starting_point
+from fugaku_llm.train.tasks.pretraining import Pretraining
 
 _EXPORT_VERSION = 1
 _EVALUATION_VERSION = 1
@@ -32,6 +33,10 @@ class Plan(Record):
     instruct: InstructPlan | None = None
     scores: ScoresPlan | None = None
     release: ReleasePlan | None = None
+
+    @property
+    def pretraining(self) -> Pretraining:
+        return Pretraining(self.settings, self.train.artifact, self.train)
 
     @property
     def branches(self) -> list[Branch]:

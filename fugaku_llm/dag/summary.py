@@ -7,7 +7,6 @@ from pathlib import Path
 
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.results import results_folder
-from fugaku_llm.train.learning_rate import LearningRateSchedule
 
 _RESULT_AND_NEXT_TARGET = {
     "corpus": ("corpus", "tokenizer"),
@@ -22,7 +21,7 @@ _RESULT_AND_NEXT_TARGET = {
 def _mixture_table(plan: Plan) -> str:
     train = plan.settings.train
     architecture, mixture = plan.train.open(plan.settings)
-    samples = LearningRateSchedule.of(train, architecture.context).steps * train.global_batch
+    samples = train.total_steps(architecture.context) * train.global_batch
     mixture.warn_about_repeats(samples)
     return str(mixture.table(samples).to_string(index=False, float_format="{:.3f}".format))
 

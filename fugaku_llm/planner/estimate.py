@@ -13,7 +13,6 @@ from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.memory import RankMemory, rank_memory
 from fugaku_llm.planner.step import StepTime, step_time
 from fugaku_llm.planner.workload import Workload
-from fugaku_llm.train.learning_rate import LearningRateSchedule
 from fugaku_llm.train.starting_point import resolve_starting_point
 
 LOCAL = "local"
@@ -89,7 +88,7 @@ class Estimate:
 
     @property
     def steps(self) -> int:
-        return LearningRateSchedule.of(self.work.train, self.work.architecture.context).steps
+        return self.work.train.total_steps(self.work.architecture.context)
 
     @property
     def tokens(self) -> int:

@@ -104,10 +104,7 @@ def _training(train: TrainSettings, context: int) -> dict[str, Any]:
 def _pretraining(plan: Plan) -> list[str]:
     settings = plan.settings
     architecture, mixture = plan.train.open(settings)
-    samples = (
-        LearningRateSchedule.of(settings.train, architecture.context).steps
-        * settings.train.global_batch
-    )
+    samples = settings.train.total_steps(architecture.context) * settings.train.global_batch
     shares = {row["source"]: row for row in mixture.table(samples).to_dict("records")}
     data = (
         _about(source)

@@ -4,7 +4,7 @@ import bisect
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import IO, Any
 
@@ -16,6 +16,7 @@ from fugaku_llm.corpus.instructions import Instructions
 from fugaku_llm.corpus.tally import describe_reasons
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import Progress, log
+from fugaku_llm.shards.data import HeldOutSet
 from fugaku_llm.shards.order import permute
 from fugaku_llm.shards.stream import UNSCORED
 from fugaku_llm.store import Artifact, atomic_path, digest_of, sha256_of_file
@@ -150,6 +151,8 @@ def write_examples(
 class Examples:
     """An endless sequence of samples, each a row of inputs and a row of targets."""
 
+    uneven = True
+
     def __init__(self, artifact: Artifact, seed: int) -> None:
         facts = artifact.facts()
         self._context, self._eos_id, self._seed = facts["context"], facts["eos_id"], seed
@@ -178,6 +181,11 @@ class Examples:
     def heldout_sample(self, name: str, number: int) -> NDArray[np.int64]:
         """One example alone. Past the last come samples with no target, to fill a batch."""
         return self._join(self.heldout[name][number : number + 1])
+
+    def heldout_sets(self, global_batch: int, batches: int) -> Iterator[HeldOutSet]:
+        for name, spans in self.heldout.items():
+            all_batches = math.ceil(len(spans) / global_batch)
+            yield HeldOutSet(name, partial(self.heldout_sample, name), all_batches)
 
     def heldout_tokens(self, name: str) -> int:
         samples = map(partial(self.heldout_sample, name), range(len(self.heldout[name])))

@@ -1,7 +1,8 @@
 """The weighted blend of all sources that training reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,9 +11,11 @@ from numpy.typing import NDArray
 from fugaku_llm.config.base import Record
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
+from fugaku_llm.shards.data import HeldOutSet
 from fugaku_llm.shards.order import Blend, window_start
 from fugaku_llm.shards.shard import Shard
 from fugaku_llm.shards.stream import TokenStream
+from fugaku_llm.shards.windows import spread_window
 from fugaku_llm.shards.write import write_counts
 from fugaku_llm.store import Artifact
 from fugaku_llm.tokenizer import Tokenizer
@@ -73,6 +76,8 @@ def shares_of(weights: Sequence[float | None], sizes: Sequence[int]) -> list[Fra
 class Mixture:
     """An endless sequence of samples. Opening it reads one manifest and no shard."""
 
+    uneven = False
+
     def __init__(self, artifact: Artifact, context: int, seed: int) -> None:
         facts = artifact.facts()
         self.tokenizer_checksum: str = facts["tokenizer_checksum"]
@@ -98,6 +103,12 @@ class Mixture:
     def heldout(self, name: str) -> TokenStream | None:
         shards = self._sources[self.source_names.index(name)].valid
         return TokenStream(shards) if shards else None
+
+    def heldout_sets(self, global_batch: int, batches: int) -> Iterator[HeldOutSet]:
+        for name in self.source_names:
+            if (stream := self.heldout(name)) is not None and len(stream) > 1:
+                windows = partial(spread_window, stream, self._context, batches * global_batch)
+                yield HeldOutSet(name, windows, batches)
 
     def token_counts(self, name: str) -> NDArray[np.int64]:
         """How often each id occurs in a source's training tokens."""

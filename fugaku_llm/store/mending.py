@@ -102,9 +102,9 @@ class Mender:
         lines = self._findings[:_NAMED_IN_FULL]
         if more := len(self._findings) - len(lines):
             lines.append(f"and {more:,} more")
-        estimate = "A real run would make them again, with more jobs than this dry run lists"
+        outlook = "A real run would make them again, with more jobs than this dry run lists"
         log.warning(
             "The store has damaged files. %s:\n  %s",
-            estimate if self.dry_run else "They will be made again when they are needed",
+            outlook if self.dry_run else "They will be made again when they are needed",
             "\n  ".join(lines),
         )

@@ -1,4 +1,4 @@
-"""The run's length and its learning rate at each step."""
+"""The learning rate at each step."""
 
 import math
 from dataclasses import dataclass
@@ -16,13 +16,11 @@ class LearningRateSchedule:
 
     @classmethod
     def of(cls, train: TrainSettings, context: int) -> Self:
-        def steps_for(tokens: int | None, otherwise: int) -> int:
-            return otherwise if tokens is None else -(-tokens // (train.global_batch * context))
-
-        steps = steps_for(train.tokens, train.steps)
+        steps = train.total_steps(context)
         warmup = steps // 10 if train.warmup_steps is None else train.warmup_steps
-        min_lr = train.lr / 10 if train.min_lr is None else train.min_lr
-        return cls(steps, steps_for(train.warmup_tokens, warmup), train.lr, min_lr)
+        if train.warmup_tokens is not None:
+            warmup = train.steps_for(train.warmup_tokens, context)
+        return cls(steps, warmup, train.lr, train.lr / 10 if train.min_lr is None else train.min_lr)
 
     def rate(self, step: int) -> float:
         """Linear warm-up to `lr`, then a cosine that reaches `min_lr`. Steps count from 1."""

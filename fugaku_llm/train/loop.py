@@ -2,68 +2,53 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError
 from fugaku_llm.kernels import measure_peak
-from fugaku_llm.model.huggingface import HuggingFaceWeights
-from fugaku_llm.model.weights import RandomWeights, WeightSource
 from fugaku_llm.progress import Progress, log, start_logging
-from fugaku_llm.shards.examples import Examples
-from fugaku_llm.shards.mixture import Mixture
-from fugaku_llm.shards.windows import spread_window
 from fugaku_llm.store.locks import FileLock
 from fugaku_llm.train.checkpoints.index import METRICS
-from fugaku_llm.train.checkpoints.manager import CheckpointManager, verify_together
-from fugaku_llm.train.checkpoints.reader import CheckpointReader
+from fugaku_llm.train.checkpoints.manager import CheckpointManager
 from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.machine import peak_memory_bytes, precision_warning
 from fugaku_llm.train.metrics import MetricsWriter, read_metrics
-from fugaku_llm.train.plan import TrainPlan
 from fugaku_llm.train.rank_sync import from_rank_zero
 from fugaku_llm.train.save_timer import SaveTimer
 from fugaku_llm.train.software import describe_software
-from fugaku_llm.train.tasks.instruct import TuningPlan
-from fugaku_llm.train.trainer import DTYPES, Samples, Step, Trainer
+from fugaku_llm.train.tasks.base import Task
+from fugaku_llm.train.trainer import DTYPES, Step, Trainer
 
 
 class Loop:
-    def __init__(
-        self, rank: Rank, settings: Settings, plan: TrainPlan | TuningPlan, deadline: float | None
-    ) -> None:
-        self._rank, self._settings, self._plan = rank, settings, plan
+    def __init__(self, rank: Rank, task: Task, deadline: float | None) -> None:
+        self._rank, self._task, settings = rank, task, task.settings
         self._train, self._leads = settings.train, rank.number == 0
         start_logging(
-            plan.folder.log if self._leads else None,
+            task.folder.log if self._leads else None,
             level=logging.INFO if self._leads else logging.ERROR,
         )
         if self._leads:
             self._claim_folder()
-        self._data: Mixture | Examples
-        self._architecture, self._data = plan.open(settings)
-        self._tuning = isinstance(plan, TuningPlan)
-        self._to_score = () if self._tuning else tuple(settings.evaluate.checkpoints)
+        self._architecture, self._data = task.open()
         self._trainer = Trainer(
             self._architecture,
             settings.train,
             settings.parallel,
             settings.model.dropout,
-            uneven=self._tuning,
+            uneven=self._data.uneven,
         )
         self._checkpoints = CheckpointManager(
             self._trainer,
-            plan.folder,
-            run=plan.artifact.digest,
+            task.folder,
+            run=task.artifact.digest,
             layout=f"{settings.parallel}, ZeRO {settings.parallel.zero}",
             keep=settings.train.keep_checkpoints,
-            spared=self._to_score,
+            spared=task.kept_steps,
         )
         self._clock = SaveTimer(settings.train.save_every_minutes, deadline)
         self._peak: float | None = None
@@ -71,18 +56,18 @@ class Loop:
             self._describe()
         resumed = self._checkpoints.resume()
         if resumed is None:
-            self._trainer.load(self._first_weights())
+            self._trainer.load(task.first_weights(self._architecture))
         self._metrics = self._open_metrics(resumed) if self._leads else None
 
     def _claim_folder(self) -> None:
-        lock = FileLock(self._plan.folder.lock)
+        lock = FileLock(self._task.folder.lock)
         if lock.acquire() is False:
             log.info("Waiting for an earlier launch of this run to end.")
             lock.acquire(wait=True)
-        self._plan.folder.remove_drafts()
+        self._task.folder.remove_drafts()
 
     def _describe(self) -> None:
-        train, parallel = self._train, self._settings.parallel
+        train, parallel = self._train, self._task.settings.parallel
         log.info(
             "Training %s parameters in %s for %s steps of %s tokens, on %s, ZeRO %d.",
             f"{self._architecture.parameters:,}",
@@ -102,19 +87,8 @@ class Loop:
             if warning := precision_warning(train.precision, DTYPES[train.precision]):
                 log.warning("%s", warning)
 
-    def _first_weights(self) -> WeightSource:
-        if isinstance(self._plan, TuningPlan):
-            return HuggingFaceWeights(self._plan.base.path, self._architecture)
-        model, start = self._settings.model, self._plan.start
-        if start is None:
-            return RandomWeights(self._architecture, self._train.seed, model.init_std)
-        log.info("Starting from the weights of %s.", model.init_from)
-        if start.kind == "run":
-            return CheckpointReader(start.checkpoint, verify_together(start.checkpoint))
-        return HuggingFaceWeights(start.artifact.path, self._architecture)
-
     def _open_metrics(self, resumed: Path | None) -> MetricsWriter:
-        folder = self._plan.folder
+        folder = self._task.folder
         if resumed is None and folder.metrics.exists() and folder.metrics.stat().st_size:
             log.warning("An earlier attempt left no checkpoint, so training restarts from step 0.")
         return MetricsWriter(folder, read_metrics(resumed / METRICS) if resumed else [])
@@ -122,17 +96,14 @@ class Loop:
     def run(self) -> int:
         """Train until the last step or a reason to stop. Returns the steps done and saved."""
         trainer, steps = self._trainer, self._trainer.schedule.steps
-        first_sample = from_rank_zero(lambda: self._plan.folder.facts().first_sample)
-        eval_every = self._train.eval_every or (steps if self._tuning else 0)
-        # Kept in the first row of the metrics, which every checkpoint carries.
-        before = (
-            self._heldout_losses("heldout_before")
-            if self._tuning and not trainer.steps_done
-            else {}
-        )
-        with Progress(
-            "tune" if self._tuning else "train", steps, "step", done=trainer.steps_done
-        ) as progress:
+        first_sample = from_rank_zero(lambda: self._task.folder.facts().first_sample)
+        at_both_ends = self._task.scored_before_and_after
+        eval_every = self._train.eval_every or (steps if at_both_ends else 0)
+        before = {}
+        if at_both_ends and not trainer.steps_done:
+            # Kept in the first row of the metrics, which every checkpoint carries.
+            before = self._heldout_losses("heldout_before")
+        with Progress(self._task.verb, steps, "step", done=trainer.steps_done) as progress:
             stop = False
             self._clock.start()
             while trainer.steps_done < steps and not stop:
@@ -151,7 +122,7 @@ class Loop:
                 periodic = (
                     overdue or self._due(self._train.save_every)
                 ) and step.grad_norm is not None
-                if periodic or stop or trainer.steps_done in (*self._to_score, steps):
+                if periodic or stop or trainer.steps_done in (*self._task.kept_steps, steps):
                     self._save()
         return trainer.steps_done
 
@@ -196,24 +167,9 @@ class Loop:
         dist.all_reduce(tensor, operation)
         return tensor.tolist()
 
-    def _heldout_sets(self) -> Iterator[tuple[str, Samples, int]]:
-        """Each source's name, its held-out samples, and how many global batches to score."""
-        data, size, batches = self._data, self._train.global_batch, self._train.eval_batches
-        if isinstance(data, Examples):
-            for name, spans in data.heldout.items():
-                yield name, partial(data.heldout_sample, name), -(-len(spans) // size)
-            return
-        for name in data.source_names:
-            stream = data.heldout(name)
-            if stream is not None and len(stream) > 1:
-                context = self._architecture.context
-                yield name, partial(spread_window, stream, context, batches * size), batches
-
     def _heldout_losses(self, label: str) -> dict[str, float]:
-        losses = {
-            name: self._trainer.evaluate(samples, batches)
-            for name, samples, batches in self._heldout_sets()
-        }
+        sets = self._data.heldout_sets(self._train.global_batch, self._train.eval_batches)
+        losses = {each.source: self._trainer.evaluate(each.samples, each.batches) for each in sets}
         if losses:
             listed = ", ".join(f"{name} {loss:.3f}" for name, loss in losses.items())
             log.info("Held-out loss at step %d: %s", self._trainer.steps_done, listed)
@@ -224,16 +180,10 @@ class Loop:
         scale = f" at loss scale {step.loss_scale:g}" if self._train.precision == "fp16" else ""
         log.warning("Step %d is skipped: its gradient is not finite%s.", trainer.steps_done, scale)
         if trainer.skipped_in_a_row >= self._train.max_skipped_steps:
-            mend = (
-                "Lower instruct.train.lr, or tune in fp32."
-                if self._tuning
-                else "Lower train.lr or use fp32: that is a new run, which can start from a "
-                "checkpoint of this one through model.init_from."
-            )
             raise UserError(
                 f"{trainer.skipped_in_a_row} steps in a row had a non-finite gradient "
                 f"(train.max_skipped_steps), up to step {trainer.steps_done}. "
-                f"The same settings would fail the same way. {mend}"
+                f"The same settings would fail the same way. {self._task.advice_on_divergence}"
             )
 
     def _save(self) -> None:

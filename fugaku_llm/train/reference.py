@@ -8,9 +8,9 @@ from fugaku_llm.kernels import Kernels
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.layers import GPT, Blueprint, share_of
 from fugaku_llm.model.weights import WeightSource
+from fugaku_llm.shards.data import Samples
 from fugaku_llm.train.engine.base import parameter_groups
 from fugaku_llm.train.learning_rate import LearningRateSchedule
-from fugaku_llm.train.trainer import Samples
 
 
 def train_in_one_process(

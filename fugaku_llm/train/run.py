@@ -2,42 +2,23 @@
 
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
-from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import Paused, UserError, plain_message
-from fugaku_llm.store import atomic_path, digest_of
-from fugaku_llm.store.contents import files_in
+from fugaku_llm.store import atomic_path
 from fugaku_llm.store.locks import is_held
-from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
 from fugaku_llm.train.checkpoints.index import METRICS, DamagedCheckpoint, verified_index
 from fugaku_llm.train.folder import RunFacts, RunFolder
 from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.launch.supervisor import launch
-from fugaku_llm.train.learning_rate import LearningRateSchedule
-from fugaku_llm.train.plan import TrainPlan
 from fugaku_llm.train.save_timer import deadline_of
-from fugaku_llm.train.tasks.instruct import (
-    RESPONSES,
-    TuningPlan,
-    describe_tuning,
-    write_response_losses,
-)
-
-_TELLING_SAMPLES = 64
+from fugaku_llm.train.tasks.base import Task
 
 
-@dataclass(frozen=True)
-class TrainingTask:
-    settings: Settings
-    plan: TrainPlan | TuningPlan
-    deadline: float | None
+def train_on_rank(task: Task, deadline: float | None, rank: Rank) -> int:
+    from fugaku_llm.train.loop import Loop  # Only the ranks pay for torch.
 
-    def __call__(self, rank: Rank) -> int:
-        from fugaku_llm.train.loop import Loop  # Only the ranks pay for torch.
-
-        return Loop(rank, self.settings, self.plan, self.deadline).run()
+    return Loop(rank, task, deadline).run()
 
 
 def _check_same_inputs(folder: RunFolder, now: RunFacts) -> None:
@@ -54,41 +35,14 @@ def _check_same_inputs(folder: RunFolder, now: RunFacts) -> None:
             )
 
 
-def _describe_pretraining(settings: Settings, plan: TrainPlan) -> tuple[Tokenizer, dict[str, Any]]:
-    """The run's tokenizer, and the facts about its data."""
-    architecture, mixture = plan.open(settings)
-    mixture.check_files()
-    tokenizer = load_tokenizer(plan.tokenizer.path)
-    if tokenizer.checksum != mixture.tokenizer_checksum:
-        raise UserError(
-            f"The tokenizer in {plan.tokenizer.path} is not the one that wrote the shards. "
-            "Delete that folder, and run again to remake it."
-        )
-    counts = [mixture.token_counts(name).tolist() for name in mixture.source_names]
-    order = digest_of([mixture.sample(number).tolist() for number in range(_TELLING_SAMPLES)])
-    # A run that continues another on the same samples goes on where that one stopped.
-    parent = plan.start.artifact.facts() if plan.start else {}
-    first = parent["next_sample"] if parent.get("sample_order") == order else 0
-    steps = LearningRateSchedule.of(settings.train, architecture.context).steps
-    mixture.warn_about_repeats(first + steps * settings.train.global_batch)
-    return tokenizer, {
-        "token_counts_digest": digest_of(counts),
-        "sample_order": order,
-        "first_sample": first,
-    }
-
-
-def prepare_run(settings: Settings, plan: TrainPlan | TuningPlan) -> RunFacts:
+def prepare_run(task: Task) -> RunFacts:
     """Check the inputs once, before any rank starts, and describe the run in its folder."""
-    if isinstance(plan, TuningPlan):
-        tokenizer, data = describe_tuning(settings, plan)
-    else:
-        tokenizer, data = _describe_pretraining(settings, plan)
-    architecture, folder = plan.open(settings)[0], plan.folder
+    tokenizer, data = task.describe()
+    architecture, settings, folder = task.open()[0], task.settings, task.folder
     facts = RunFacts(
-        digest=plan.artifact.digest,
+        digest=task.artifact.digest,
         architecture=architecture,
-        steps=LearningRateSchedule.of(settings.train, architecture.context).steps,
+        steps=settings.train.total_steps(architecture.context),
         tokenizer_checksum=tokenizer.checksum,
         settings=settings.model_dump(mode="json", include={"model", "train", "parallel"}),
         **data,
@@ -126,26 +80,24 @@ def _explain_failure(folder: RunFolder, message: str) -> UserError:
     return UserError(message)
 
 
-def run_training(settings: Settings, plan: TrainPlan | TuningPlan) -> None:
+def run_training(task: Task) -> None:
     """Start or continue the run."""
-    task = TrainingTask(settings, plan, deadline_of(settings.train.time_limit_minutes))
+    train, parallel = task.settings.train, task.settings.parallel
+    work = partial(train_on_rank, task, deadline_of(train.time_limit_minutes))
     try:
-        facts = prepare_run(settings, plan)
+        facts = prepare_run(task)
         done = facts.steps
-        if not _is_complete(plan.folder, facts):
-            done = launch(task, settings.train, settings.parallel, stoppable=True)
+        if not _is_complete(task.folder, facts):
+            done = launch(work, train, parallel, stoppable=True)
     except (UserError, OSError) as error:
         if (message := plain_message(error)) is None:
             raise
-        raise _explain_failure(plan.folder, message) from None
+        raise _explain_failure(task.folder, message) from None
     if done < facts.steps:
         message = (
             f"Training stopped at step {done} of {facts.steps}, and saved. "
             "Run the same command again to continue."
         )
-        plan.folder.write_outcome("paused", message)
+        task.folder.write_outcome("paused", message)
         raise Paused(message)
-    scores = {"responses": write_response_losses(plan)} if isinstance(plan, TuningPlan) else {}
-    # The whole folder shows in `results/`, so it may also hold files of the user's.
-    own = [plan.folder.description, plan.folder.metrics, *files_in(plan.folder.tokenizer)]
-    plan.artifact.finish([*own, *plan.folder.path.glob(RESPONSES)], steps=facts.steps, **scores)
+    task.finish()

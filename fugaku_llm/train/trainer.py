@@ -1,7 +1,7 @@
 """One rank's view of training: load weights, take a step, measure a loss."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.layers import Blueprint, MicroBatch
 from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.model.weights import WeightSource
+from fugaku_llm.shards.data import Samples
 from fugaku_llm.train.engine.base import Engine, Factors, micro_batch_count
 from fugaku_llm.train.engine.communication_timer import CommunicationTimer
 from fugaku_llm.train.engine.workarounds import apply_workarounds, deepspeed
@@ -23,10 +24,6 @@ from fugaku_llm.train.learning_rate import LearningRateSchedule
 from fugaku_llm.train.machine import give_freed_memory_back
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-
-Samples = Callable[[int], np.ndarray]
-"""From a global index to a window of context + 1 token ids, which may end in -100s, or to two
-rows of `context`: inputs and targets. A target of -100 is not scored."""
 
 
 def _inputs_and_targets(sample: np.ndarray) -> np.ndarray:

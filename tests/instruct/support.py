@@ -95,4 +95,4 @@ def tuning(**overrides):
     settings, plan = prepared(**overrides)
     if not plan.base.path.exists():
         export_random(plan.base.path, tokenizer())
-    return Run(plan.settings(settings), plan.run)
+    return Run(plan.task(settings))

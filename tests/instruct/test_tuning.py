@@ -13,7 +13,7 @@ from fugaku_llm.model.layers import GPT, Blueprint
 from fugaku_llm.shards.examples import encode_example
 from fugaku_llm.store import Artifact
 from fugaku_llm.tokenizer.chat import encode_prompt, prompt_text
-from fugaku_llm.train.export import export_tuned
+from fugaku_llm.train.export import export_model
 from tests.instruct.support import FORMAT, dolly, tokenizer, tuning, turns, write_rows
 from tests.train.test_resume import terminate_at
 
@@ -60,9 +60,9 @@ def test_tuning_and_its_export_match_transformers():
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     run = tuning(instruct={"train": STEPS | {"micro_batch": 2}, "parallel": {"data": 2}}).train()
-    examples = run.plan.open(run.settings)[1]
+    examples = run.task.open()[1]
     heldout = [examples.heldout_sample("qa", number) for number in range(10)]
-    model = AutoModelForCausalLM.from_pretrained(run.plan.base.path)
+    model = AutoModelForCausalLM.from_pretrained(run.task.base.path)
     before = response_loss(model, heldout).item()
     groups = [
         {"params": [p for p in model.parameters() if p.dim() == dim], "weight_decay": decay}
@@ -82,7 +82,7 @@ def test_tuning_and_its_export_match_transformers():
     assert run.column("grad_norm") == pytest.approx(norms, rel=1e-4)
 
     target = Artifact.of("model", 2)
-    export_tuned(run.plan, target)
+    export_model(run.task, target)
     after = response_loss(AutoModelForCausalLM.from_pretrained(target.path), heldout).item()
     assert after == pytest.approx(response_loss(model, heldout).item(), rel=1e-4)
     (row,) = pd.read_csv(run.folder.path / "responses.csv").itertuples()

@@ -10,7 +10,7 @@ def test_a_continued_run_keeps_its_place_only_in_the_same_sequence_of_samples(wo
 
     def first_sample(data=None, **train):
         run = Run.of(data, model=model, train=train)
-        return prepare_run(run.settings, run.plan).first_sample
+        return prepare_run(run.task).first_sample
 
     assert first_sample() == first_sample(lr=1e-4, global_batch=4) == 3 * 8
     assert first_sample(seed=2) == first_sample(build_tiny(weights={"en": 0.9})) == 0

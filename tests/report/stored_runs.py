@@ -71,7 +71,7 @@ def stored_run(name, sources, **config):
         for part in range(source.parts):
             token_jobs.shard_part(plan, source.artifact.digest, part)
     token_jobs.mix_sources(plan)
-    steps = prepare_run(plan.settings, plan.train).steps
+    steps = prepare_run(plan.pretraining).steps
     names = [source["name"] for source in sources]
     write_rows(plan.train.folder.metrics, (metrics_row(n + 1, names) for n in range(steps)))
     plan.export.path.mkdir(exist_ok=True)

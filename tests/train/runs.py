@@ -9,18 +9,19 @@ import psutil
 import torch
 
 from fugaku_llm.config.load import load_settings, merge
-from fugaku_llm.config.run import Settings
 from fugaku_llm.model.weights import Region, model_matrices
 from fugaku_llm.train.checkpoints.reader import open_verified
 from fugaku_llm.train.launch.supervisor import launch
 from fugaku_llm.train.metrics import read_metrics
-from fugaku_llm.train.plan import TrainPlan, plan_training
-from fugaku_llm.train.run import TrainingTask, prepare_run, run_training
+from fugaku_llm.train.plan import plan_training
+from fugaku_llm.train.run import prepare_run, run_training, train_on_rank
 from fugaku_llm.train.starting_point import (
     fetch_starting_point,
     pin_starting_point,
     resolve_starting_point,
 )
+from fugaku_llm.train.tasks.base import Task
+from fugaku_llm.train.tasks.pretraining import Pretraining
 from tests.shards.tiny import build_tiny
 
 SMALL = {
@@ -34,7 +35,7 @@ SMALL = {
 class Meddling:
     """A training task whose `before_step(trainer, rank)` runs ahead of every step."""
 
-    task: TrainingTask
+    task: Task
     before_step: object
 
     def __call__(self, rank):
@@ -47,13 +48,12 @@ class Meddling:
             return step(trainer, samples)
 
         Trainer.step = meddle
-        return self.task(rank)
+        return train_on_rank(self.task, None, rank)
 
 
 @dataclass(frozen=True)
 class Run:
-    settings: Settings
-    plan: TrainPlan
+    task: Task
 
     @classmethod
     def of(cls, data=None, **overrides):
@@ -63,20 +63,25 @@ class Run:
             if not start.artifact.finished:
                 fetch_starting_point(start, settings)
             pin_starting_point(start, settings)
-        return cls(settings, plan_training(settings, data.tokenizer, data.mixture, start))
+        inputs = plan_training(settings, data.tokenizer, data.mixture, start)
+        return cls(Pretraining(settings, inputs.artifact, inputs))
+
+    @property
+    def settings(self):
+        return self.task.settings
 
     @property
     def folder(self):
-        return self.plan.folder
+        return self.task.folder
 
     def train(self):
-        run_training(self.settings, self.plan)
+        run_training(self.task)
         return self
 
     def train_meddling(self, before_step):
-        prepare_run(self.settings, self.plan)
-        task = Meddling(TrainingTask(self.settings, self.plan, None), before_step)
-        return launch(task, self.settings.train, self.settings.parallel)
+        prepare_run(self.task)
+        work = Meddling(self.task, before_step)
+        return launch(work, self.settings.train, self.settings.parallel)
 
     def column(self, name):
         return [row.get(name) for row in read_metrics(self.folder.metrics)]

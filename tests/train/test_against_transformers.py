@@ -45,7 +45,7 @@ def test_twenty_steps_and_the_export_match(workdir):
         train={"steps": 20, "warmup_steps": 5, "lr": 2e-3, "min_lr": 1e-4, "clip": 1.0},
         parallel={"data": 2},
     ).train()
-    mixture = run.plan.open(run.settings)[1]
+    mixture = run.task.open()[1]
 
     matrices = [p for p in model.parameters() if p.dim() == 2]
     vectors = [p for p in model.parameters() if p.dim() == 1]
@@ -72,7 +72,7 @@ def test_twenty_steps_and_the_export_match(workdir):
     assert run.column("lr") == pytest.approx(rates)
 
     target = Artifact.of("model", 1)
-    export_model(run.plan, target)
+    export_model(run.task, target)
     tokens = torch.from_numpy(mixture.sample(999)[None, :-1])
     ours = AutoModelForCausalLM.from_pretrained(target.path)(tokens).logits
     torch.testing.assert_close(ours, model(tokens).logits, rtol=1e-4, atol=1e-4)

@@ -61,7 +61,7 @@ def test_sigterm_saves_and_the_rest_is_bit_exact(workdir, parallel, precision):
 def test_ten_kills_change_nothing(workdir):
     data = build_tiny({"en": prose("en", 30)}, {"en": prose("en", 3, seed=1)})
     run = Run.of(data, parallel={"data": 2}, train={"steps": 90, "save_every": 3})
-    assert run.plan.open(run.settings)[1].table(90 * 8).epochs.min() > 3
+    assert run.task.open()[1].table(90 * 8).epochs.min() > 3
     curve, weights = finish_and_forget(run)
     chance, cut_saves = random.Random(0), 0
 
@@ -152,17 +152,17 @@ def test_a_checkpoint_of_another_run_is_refused_but_can_be_a_starting_point(work
     torch.testing.assert_close(new.weights(), old.weights())
     assert new.folder.facts().first_sample == 12 * 8
     reseeded = Run.of(model=model, train={"seed": 2})
-    assert prepare_run(reseeded.settings, reseeded.plan).first_sample == 0
+    assert prepare_run(reseeded.task).first_sample == 0
 
     earlier = Run.of(model={"init_from": str(old.folder.checkpoint(8))})
-    assert prepare_run(earlier.settings, earlier.plan).first_sample == 8 * 8
+    assert prepare_run(earlier.task).first_sample == 8 * 8
     shutil.rmtree(old.folder.path)
     assert Run.of(model=model, train={"lr": 1e-12, "steps": 1}).folder == new.folder
 
 
 def test_data_that_came_out_differently_is_refused(workdir):
     run = Run.of().train()
-    counts = run.plan.mixture.path / "counts-0.npy"
+    counts = run.task.inputs.mixture.path / "counts-0.npy"
     np.save(counts, np.load(counts) + 1)
     with pytest.raises(UserError, match="The data was made again and differs"):
         run.train()

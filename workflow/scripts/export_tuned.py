@@ -1,6 +1,6 @@
 from fugaku_llm.dag.job import job
-from fugaku_llm.train.export import export_tuned
+from fugaku_llm.train.export import export_model
 
 with job() as (plan, _):
     assert plan.instruct
-    export_tuned(plan.instruct.run, plan.instruct.model)
+    export_model(plan.instruct.task(plan.settings), plan.instruct.model)

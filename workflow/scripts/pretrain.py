@@ -7,4 +7,4 @@ if __name__ == "__main__":
     with job() as (plan, _):
         plan.train.folder.path.mkdir(exist_ok=True)
         refresh_results(plan)
-        run_training(plan.settings, plan.train)
+        run_training(plan.pretraining)

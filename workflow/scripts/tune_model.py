@@ -8,4 +8,4 @@ if __name__ == "__main__":
         assert plan.instruct
         plan.instruct.folder.path.mkdir(exist_ok=True)
         refresh_results(plan)
-        run_training(plan.instruct.settings(plan.settings), plan.instruct.run)
+        run_training(plan.instruct.task(plan.settings))

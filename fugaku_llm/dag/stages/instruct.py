@@ -19,7 +19,7 @@ from fugaku_llm.tokenizer import load_tokenizer
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.launch.command import check_launch
 from fugaku_llm.train.plan import TrainPlan
-from fugaku_llm.train.tasks.instruct import RESPONSES, TuningPlan
+from fugaku_llm.train.tasks.instruct import RESPONSES, InstructionTuning
 
 _EXAMPLES_VERSION = 1
 _TUNING_VERSION = 1
@@ -39,12 +39,11 @@ class InstructPlan(Branch):
         return {s.settings.name: s.download for s in self.sources if s.download}
 
     @property
-    def run(self) -> TuningPlan:
-        return TuningPlan(artifact=self.train, examples=self.examples, base=self.base)
-
-    @property
     def folder(self) -> RunFolder:
-        return self.run.folder
+        return RunFolder(self.train.path)
+
+    def task(self, pretraining: Settings) -> InstructionTuning:
+        return InstructionTuning(self.settings(pretraining), self.train, self.examples, self.base)
 
     def settings(self, pretraining: Settings) -> Settings:
         """With tuning's `train` and `parallel`. Epochs become steps once the examples exist."""

@@ -12,7 +12,6 @@ from fugaku_llm.evaluate.plan import Benchmark, MtBenchPlan, ScoredModel, Scorin
 from fugaku_llm.evaluate.references import plan_reference
 from fugaku_llm.progress import log
 from fugaku_llm.store import Artifact, fingerprint_files
-from fugaku_llm.train.learning_rate import LearningRateSchedule
 from fugaku_llm.train.plan import TrainPlan
 
 _VERSION = 1
@@ -110,7 +109,7 @@ def _plan_checkpoints(settings: Settings, train: TrainPlan) -> list[ScoredModel]
     context, saved = settings.model.context, train.folder.checkpoints()
     # A run measured in tokens that inherits its context has no known length yet.
     known = context or not settings.train.tokens
-    last = LearningRateSchedule.of(settings.train, context or 1).steps if known else None
+    last = settings.train.total_steps(context or 1) if known else None
     models = []
     for step in sorted(set(settings.evaluate.checkpoints)):
         if last and step > last:

@@ -1,0 +1,73 @@
+"""Learning the mixture, from random weights or from `model.init_from`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fugaku_llm.errors import UserError
+from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.progress import log
+from fugaku_llm.shards.mixture import Mixture
+from fugaku_llm.store import digest_of
+from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
+from fugaku_llm.train.plan import TrainPlan
+from fugaku_llm.train.tasks.base import Task
+
+_TELLING_SAMPLES = 64
+
+
+@dataclass(frozen=True)
+class Pretraining(Task):
+    inputs: TrainPlan
+
+    verb = "train"
+    advice_on_divergence = (
+        "Lower train.lr or use fp32: that is a new run, which can start from a checkpoint of this "
+        "one through model.init_from."
+    )
+
+    @property
+    def kept_steps(self) -> tuple[int, ...]:
+        return tuple(self.settings.evaluate.checkpoints)
+
+    def open(self) -> tuple[Architecture, Mixture]:
+        return self.inputs.open(self.settings)
+
+    def describe(self) -> tuple[Tokenizer, dict[str, Any]]:
+        (architecture, mixture), train = self.open(), self.settings.train
+        mixture.check_files()
+        tokenizer = load_tokenizer(folder := self.inputs.tokenizer.path)
+        if tokenizer.checksum != mixture.tokenizer_checksum:
+            raise UserError(
+                f"The tokenizer in {folder} is not the one that wrote the shards. "
+                "Delete that folder, and run again to remake it."
+            )
+        counts = digest_of([mixture.token_counts(name).tolist() for name in mixture.source_names])
+        order = digest_of([mixture.sample(number).tolist() for number in range(_TELLING_SAMPLES)])
+        # A run that continues another on the same samples goes on where that one stopped.
+        parent = self.inputs.start.artifact.facts() if self.inputs.start else {}
+        first = parent["next_sample"] if parent.get("sample_order") == order else 0
+        steps = train.total_steps(architecture.context)
+        mixture.warn_about_repeats(first + steps * train.global_batch)
+        facts = {"token_counts_digest": counts, "sample_order": order, "first_sample": first}
+        return tokenizer, facts
+
+    def first_weights(self, architecture: Architecture) -> Any:
+        from fugaku_llm.model.huggingface import HuggingFaceWeights
+        from fugaku_llm.model.weights import RandomWeights
+        from fugaku_llm.train.checkpoints.manager import verify_together
+        from fugaku_llm.train.checkpoints.reader import CheckpointReader
+
+        model, start = self.settings.model, self.inputs.start
+        if start is None:
+            return RandomWeights(architecture, self.settings.train.seed, model.init_std)
+        log.info("Starting from the weights of %s.", model.init_from)
+        if start.kind == "run":
+            return CheckpointReader(start.checkpoint, verify_together(start.checkpoint))
+        return HuggingFaceWeights(start.artifact.path, architecture)
+
+    def some_tokens(self, count: int) -> Iterable[np.ndarray]:
+        context = self.folder.facts().architecture.context
+        return map(Mixture(self.inputs.mixture, context, seed=0).sample, range(count))
