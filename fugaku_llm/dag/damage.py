@@ -1,21 +1,19 @@
 """Finds damaged files in the store before the jobs are chosen, and has them made again.
 
-Every artifact in the plan is checked against its manifest, so a new stage needs nothing here.
+Every node is checked against its manifest, so a new stage needs nothing here.
 Trained weights are the exception: they are never touched, nor silently trained again from scratch.
 """
 
 import shutil
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
 from fugaku_llm.corpus.damage import mend_corpus
-from fugaku_llm.dag.legacy_manifests import shard_files, stage_files
+from fugaku_llm.dag.legacy_manifests import stage_files
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
 from fugaku_llm.store import Artifact, atomic_path
-from fugaku_llm.store.artifact import artifacts_in
 from fugaku_llm.store.contents import looks_whole
 from fugaku_llm.store.locks import is_held
 from fugaku_llm.store.mending import Mender, Result, find_damage
@@ -24,25 +22,19 @@ from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.starting_point import StartingPoint
 
 
-def awaited(result: Artifact, *inputs: Iterable[Path]) -> list[Path]:
-    """A costly rule's inputs. Once it has finished, remaking a lost one must not repeat it."""
-    finished = result.finished
-    return [file for files in inputs for file in files if not finished or file.exists()]
-
-
 def mend_store(plan: Plan, *, dry_run: bool) -> None:
-    mender, start = Mender(dry_run=dry_run), plan.train.start
-    runs = {plan.train.artifact: plan.export}
-    if plan.instruct:
-        runs[plan.instruct.train] = plan.instruct.model
-    artifacts = artifacts_in(plan.model_dump(mode="json", exclude={"settings", "corpus"}))
-    spared = {*runs, *([start.artifact] if start and _is_only_copy(start) else [])}
+    mender, start, results = Mender(dry_run=dry_run), plan.train.start, []
+    spared = start.artifact if start and _is_only_copy(start) else None
     try:
-        for run, model in runs.items():
-            _mend_run(run, model, mender)
+        for node in plan.nodes():
+            if node.run:
+                _mend_run(node.artifact, node.run.export, mender)
+            elif node.target != "corpus" and node.artifact != spared:
+                results += [
+                    Result(file, partial(stage_files, node.artifact)) for file in node.outputs
+                ]
         mend_corpus(plan.corpus, mender)
-        mender.mend(Result(marker, shard_files) for marker in plan.tokens.markers)
-        mender.mend(_result_of(artifact) for artifact in artifacts if artifact not in spared)
+        mender.mend(results)
     finally:
         mender.report()
 

@@ -165,19 +165,7 @@ class Driver:
 
     def manifest_of(self, result: str) -> str:
         """The input by which a user's rule waits for a result, whose files lie beside it."""
-        plan = self.plan
-        results = {
-            "tokenizer": plan.tokens.tokenizer,
-            "train": plan.train.artifact,
-            "model": plan.export,
-            "evaluation": plan.scores.table if plan.scores else plan.evaluation,
-            "report": plan.report,
-        }
-        if plan.instruct:
-            results |= {
-                "instruct/train": plan.instruct.train,
-                "instruct/model": plan.instruct.model,
-            }
+        results = {node.name: node.artifact for node in self.plan.nodes() if node.name}
         if result not in results:
             known = ", ".join(results)
             sys.exit(f"error: manifest_of: this config makes no '{result}'. Choose from: {known}.")

@@ -19,6 +19,8 @@ _ALWAYS_THERE = {
 
 def stage_files(artifact: Artifact, facts: dict[str, Any]) -> dict[Path, Entry]:
     folder, names = artifact.path, _ALWAYS_THERE.get(artifact.stage, [])
+    if artifact.stage == "shards":
+        return _shard_files(facts)
     if artifact.stage == "tokenizer" and not (folder / "tokenizer.json").exists():
         return {folder / "tokenizer.model": Entry(checksum=facts["checksum"])}
     if artifact.stage == "model":
@@ -35,7 +37,7 @@ def _weight_files(folder: Path) -> set[str]:
     return {Path(name).name for name in json.loads(index.read_bytes())["weight_map"].values()}
 
 
-def shard_files(facts: dict[str, Any]) -> dict[Path, Entry]:
+def _shard_files(facts: dict[str, Any]) -> dict[Path, Entry]:
     shards = map(Shard.model_validate, [*facts["train"], *facts["valid"]])
     return {
         shard.file(suffix): Entry(size)

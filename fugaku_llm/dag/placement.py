@@ -41,6 +41,11 @@ class Placement:
         self._plan, self._site = plan, plan.settings.site
         self.machine = load_machine(self._site, profile)
         self.places = load_places(profile)
+        self._runs = {
+            node.rule: (node.run.settings, node.artifact.path / "checkpoints")
+            for node in plan.nodes()
+            if node.run
+        }
 
     def apply(self, workflow: Any, *, dry_run: bool) -> None:
         """Give each rule what the profile's table says. Users' own rules keep what they have."""
@@ -119,10 +124,7 @@ class Placement:
 
     def _run(self, rule: str) -> tuple[Settings, Path]:
         """A training rule's settings, and its folder of checkpoints."""
-        plan = self._plan
-        if rule == "tune_model" and plan.instruct:
-            return plan.instruct.settings(plan.settings), plan.instruct.train.path / "checkpoints"
-        return plan.settings, plan.train.artifact.path / "checkpoints"
+        return self._runs.get(rule) or self._runs["pretrain"]
 
     def _workload(self, settings: Settings) -> Workload | None:
         start = self._plan.train.start

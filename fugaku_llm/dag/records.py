@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fugaku_llm.config.base import Record
+from fugaku_llm.dag.node import target_files
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.progress import log
 from fugaku_llm.store import STORE, read_json, write_json
@@ -30,23 +31,6 @@ def run_lock_file(name: str) -> Path:
     return _RUNS / f"{name}.lock"
 
 
-def target_files(plan: Plan) -> dict[str, list[Path]]:
-    """What each target adds to the one before it."""
-    files = {
-        "corpus": [Path(output) for output in plan.corpus.outputs],
-        "tokenizer": plan.tokens.tokenizer_outputs,
-        "shards": plan.tokens.shard_outputs,
-        "train": [plan.train.artifact.manifest],
-        "export": [plan.export.manifest],
-        "evaluate": [plan.evaluation.manifest],
-        "report": [plan.report.manifest],
-    }
-    for branch in plan.branches:
-        for target, added in branch.outputs().items():
-            files[target] += added
-    return files
-
-
 def read_run(name: str) -> RunRecord | None:
     path = _RUNS / f"{name}.json"
     return RunRecord.model_validate(read_json(path)) if path.exists() else None
@@ -58,7 +42,7 @@ def run_names() -> list[str]:
 
 def updated_record(plan: Plan, plan_file: Path) -> RunRecord:
     """The run's name pointed at this plan. Warns if that leaves trained weights behind."""
-    record = RunRecord(name=plan.settings.name, stages=target_files(plan), plan=plan_file)
+    record = RunRecord(name=plan.settings.name, stages=target_files(plan.nodes()), plan=plan_file)
     try:
         before = read_run(record.name)
     except DamagedFile:

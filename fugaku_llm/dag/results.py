@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from fugaku_llm.dag.branch import shown_files
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import RESULTS, STORE
@@ -12,28 +11,6 @@ from fugaku_llm.store.locks import FileLock
 
 def results_folder(plan: Plan) -> Path:
     return RESULTS / plan.settings.name
-
-
-def _links(plan: Plan) -> dict[str, Path]:
-    links: dict[str, Path] = {}
-    if all(Path(output).exists() for output in plan.corpus.outputs):
-        links |= plan.corpus.links()
-    if plan.tokens.tokenizer.finished:
-        links |= plan.tokens.tokenizer_links()
-    if plan.tokens.mixture.finished:
-        links |= plan.tokens.shard_links()
-    # The whole folder, so that metrics and checkpoints show while they are written.
-    if plan.train.artifact.path.is_dir():
-        links["train"] = plan.train.artifact.path
-    for artifact, under in (
-        (plan.export, "model/"),
-        (plan.evaluation, "evaluation/"),
-        (plan.report, ""),
-    ):
-        links |= shown_files(artifact, under)
-    for branch in plan.branches:
-        links |= branch.links()
-    return links
 
 
 def _relink(folder: Path, links: dict[str, Path]) -> None:
@@ -63,6 +40,7 @@ def refresh_results(plan: Plan) -> None:
     lock = FileLock(STORE / "locks" / f"results-{folder.name}.lock")
     try:
         lock.acquire(wait=True)
-        _relink(folder.resolve(), _links(plan))
+        links = {name: file for node in plan.nodes() for name, file in node.shown().items()}
+        _relink(folder.resolve(), links)
     finally:
         lock.release()

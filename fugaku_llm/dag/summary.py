@@ -7,15 +7,9 @@ from pathlib import Path
 
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.results import results_folder
+from fugaku_llm.dag.targets import STAGE_TARGETS
 
-_RESULT_AND_NEXT_TARGET = {
-    "corpus": ("corpus", "tokenizer"),
-    "tokenizer": ("tokenizer", "shards"),
-    "shards": ("shards", "train"),
-    "train": ("train", "export"),
-    "export": ("model", "evaluate"),
-    "evaluate": ("evaluation/scores.csv", "all"),
-}
+_RESULT_OF_TARGET = {"export": "model", "evaluate": "evaluation/scores.csv"}
 
 
 def _mixture_table(plan: Plan) -> str:
@@ -53,7 +47,8 @@ def _notes(plan: Plan) -> list[str]:
 def summarize(plan: Plan, target: str) -> str:
     folder = results_folder(plan)
     if target != "all":
-        result, following = _RESULT_AND_NEXT_TARGET[target]
+        result = _RESULT_OF_TARGET.get(target, target)
+        following = (*STAGE_TARGETS, "all")[STAGE_TARGETS.index(target) + 1]
         table = f"{_mixture_table(plan)}\n\n" if target == "shards" else ""
         done = f"{table}Done: see {folder / result}. The next target is `{following}`."
         return "\n".join([*(_notes(plan) if target == "evaluate" else []), done])

@@ -64,13 +64,13 @@ def shard_part(plan: Plan, digest: str, part: int) -> None:
     for split, shard in make(plan, source, part, tokenizer):
         listed[split].append(shard.model_dump(mode="json"))
         files += shard.files
-    write_record(source.marker(part), listed, files)
+    write_record(source.markers[part], listed, files)
 
 
 def mix_sources(plan: Plan) -> None:
     sources = []
     for source in plan.tokens.sources:
-        markers = [read_json(source.marker(part)) for part in range(source.parts)]
+        markers = [read_json(marker) for marker in source.markers]
         shards = {split: [s for marker in markers for s in marker[split]] for split in SPLITS}
         sources.append(ShardedSource(name=source.name, weight=source.weight, **shards))
         if source.supplied and not shards["valid"]:

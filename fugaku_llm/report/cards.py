@@ -143,7 +143,7 @@ def _cleaning(source: SourceSettings, plan: Plan) -> str:
 
 
 def _tuning(plan: Plan, instruct: InstructPlan) -> list[str]:
-    facts, train = instruct.examples.facts(), instruct.settings(plan.settings).train
+    facts, train = instruct.examples.facts(), instruct.task(plan.settings).settings.train
     data = (
         _about(source.files) | {"Examples": tally["train"], "Held out": tally["heldout"]}
         for source, tally in zip(instruct.section.sources, facts["sources"], strict=True)

@@ -51,7 +51,7 @@ def write_report(plan: Plan) -> None:
         mixture=mixture,
         funnels=sources,
         config=config_text(plan),
-        hashes=_hashes(plan),
+        hashes={node.title: node.artifact.path.name for node in plan.nodes() if node.title},
         tokenizer_checksum=facts.tokenizer_checksum,
         installed=describe_software(*_PACKAGES, *(["lm-eval"] if plan.scores else [])),
     )
@@ -96,18 +96,3 @@ def _tuning(plan: Plan) -> dict[str, Any] | None:
         "sources": plan.instruct.examples.facts()["sources"],
         "responses": responses,
     }
-
-
-def _hashes(plan: Plan) -> dict[str, str]:
-    stages = {
-        "Held-out split": plan.corpus.heldout.artifact,
-        "Tokenizer": plan.tokens.tokenizer,
-        "Mixture": plan.tokens.mixture,
-        "Starting weights": plan.train.start and plan.train.start.artifact,
-        "Training": plan.train.artifact,
-        "Model": plan.export,
-        "Tuned model": plan.instruct and plan.instruct.model,
-        "Held-out scores": plan.evaluation,
-        "All scores": plan.scores and plan.scores.table,
-    }
-    return {label: artifact.path.name for label, artifact in stages.items() if artifact}

@@ -47,7 +47,7 @@ def make_data(plan):
         token_jobs.measure_tokenizer(plan)
     for shards in plan.tokens.sources:
         for part in range(shards.parts):
-            if not shards.marker(part).exists():
+            if not shards.markers[part].exists():
                 token_jobs.shard_part(plan, shards.artifact.digest, part)
     if not plan.tokens.mixture.finished:
         token_jobs.mix_sources(plan)

@@ -9,7 +9,8 @@ import pytest
 
 from fugaku_llm.corpus.clean_text import read_texts
 from fugaku_llm.corpus.jobs import JobGraph
-from fugaku_llm.dag.damage import awaited, mend_store
+from fugaku_llm.dag.damage import mend_store
+from fugaku_llm.dag.node import Node
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import fingerprints
 from fugaku_llm.store.locks import FileLock
@@ -51,7 +52,7 @@ def stored(pattern):
 
 
 def data_of(plan):
-    folders = [artifact.path for artifact in plan.tokens.artifacts()]
+    folders = [node.artifact.path for node in plan.tokens.nodes(plan.corpus)]
     files = files_of(plan.corpus.sources[0].artifact.path, *folders)
     return {path: path.suffix == ".json" or content for path, content in files.items()}
 
@@ -224,5 +225,7 @@ def test_the_only_copy_of_the_weights_is_never_put_at_risk():
 
 def test_only_unfinished_work_waits_for_a_lost_input():
     plan, inputs = plan_of(), [Path("en60.jsonl"), Path("lost")]
-    assert awaited(plan.export, inputs) == inputs
-    assert awaited(pretend_training(plan).export, inputs) == inputs[:1]
+    node = Node("export_model", plan.export, needs=inputs, costly=True)
+    assert node.awaited() == inputs
+    pretend_training(plan)
+    assert node.awaited() == inputs[:1] and node._replace(costly=False).awaited() == inputs

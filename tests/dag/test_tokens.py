@@ -62,7 +62,7 @@ def run(plan):
     token_jobs.measure_tokenizer(plan)
     for shards in plan.tokens.sources:
         for part in range(shards.parts):
-            if not shards.marker(part).exists():
+            if not shards.markers[part].exists():
                 token_jobs.shard_part(plan, shards.artifact.digest, part)
     token_jobs.mix_sources(plan)
     return Mixture(plan.tokens.mixture, 32, seed=1)

@@ -1,14 +1,31 @@
-from fugaku_llm.dag.damage import awaited
+from fugaku_llm.dag.node import target_files
 from fugaku_llm.dag.snakemake.hosting import driver_of
-from fugaku_llm.dag.records import target_files
 
 DRIVER = driver_of(workflow)
 PLAN = DRIVER.plan
-TARGET_FILES = target_files(PLAN)
+NODES = PLAN.nodes()
+# A rule that is absent has nothing to do under this config.
+NODE_OF = {node.rule: node for node in NODES}
+TARGET_FILES = target_files(NODES)
+DIGEST, NUMBER = "[0-9a-f]{16}", "[0-9]+"
 job = DRIVER.command
 # For users' own rules.
 manifest_of = DRIVER.manifest_of
 
 
-def log_of(artifact):
-    return f"store/logs/{artifact.path.name}.log"
+def needs(rule):
+    return ancient(NODE_OF[rule].awaited())
+
+
+def needs_by_digest(rule):
+    nodes = {node.artifact.digest: node for node in NODES if node.rule == rule}
+    return lambda wildcards: ancient(nodes[wildcards.digest].awaited())
+
+
+def log_of(rule):
+    return f"store/logs/{NODE_OF[rule].outputs[0].parent.name}.log"
+
+
+def cores_of(rule):
+    settings = NODE_OF[rule].run.settings
+    return settings.parallel.ranks * settings.train.threads

@@ -1,7 +1,6 @@
 from fugaku_llm.corpus.jobs import JobGraph
 
 CORPUS_JOBS = JobGraph(PLAN.corpus)
-DIGEST, NUMBER = "[0-9a-f]{16}", "[0-9]+"
 
 
 def needed_for(output):
@@ -66,7 +65,7 @@ rule hold_out:
     output:
         PLAN.corpus.heldout.artifact.manifest,
     log:
-        log_of(PLAN.corpus.heldout.artifact),
+        f"store/logs/{PLAN.corpus.heldout.artifact.path.name}.log",
     shell:
         job("hold_out.py")
 
@@ -94,7 +93,7 @@ if PLAN.corpus.sources:
         output:
             PLAN.corpus.outputs,
         log:
-            log_of(PLAN.corpus.sources[0].artifact),
+            log_of("summarize_corpus"),
         localrule: True
         shell:
             job("summarize_corpus.py")

@@ -1,11 +1,10 @@
 rule score_model:
     input:
-        ancient(PLAN.export.manifest),
-        ancient(PLAN.tokens.shard_outputs),
+        needs("score_model"),
     output:
-        PLAN.evaluation.manifest,
+        NODE_OF["score_model"].outputs,
     log:
-        log_of(PLAN.evaluation),
+        log_of("score_model"),
     threads: 48
     shell:
         job("score_model.py", "{threads}")

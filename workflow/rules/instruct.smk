@@ -1,5 +1,4 @@
 if PLAN.instruct:
-    TUNING = PLAN.instruct.settings(PLAN.settings)
 
     rule fetch_instructions:
         output:
@@ -15,44 +14,32 @@ if PLAN.instruct:
     # Ahead of pretraining, so that a mistake in the instructions shows before hours are spent.
     rule prepare_instructions:
         input:
-            ancient([download.manifest for download in PLAN.instruct.downloads.values()]),
-            ancient(PLAN.tokens.tokenizer.manifest),
-            ancient(PLAN.tokens.mixture.manifest),
-            ancient([PLAN.train.start.artifact.manifest] if PLAN.train.start else []),
+            needs("prepare_instructions"),
         output:
-            PLAN.instruct.examples.manifest,
+            NODE_OF["prepare_instructions"].outputs,
         log:
-            log_of(PLAN.instruct.examples),
+            log_of("prepare_instructions"),
         priority: 1
         shell:
             job("prepare_instructions.py")
 
     rule tune_model:
         input:
-            ancient(
-                awaited(
-                    PLAN.instruct.train, [PLAN.export.manifest, PLAN.instruct.examples.manifest]
-                )
-            ),
+            needs("tune_model"),
         output:
-            PLAN.instruct.train.manifest,
+            NODE_OF["tune_model"].outputs,
         log:
-            log_of(PLAN.instruct.train),
-        threads: TUNING.parallel.ranks * TUNING.train.threads
+            log_of("tune_model"),
+        threads: cores_of("tune_model")
         shell:
             job("tune_model.py")
 
     rule export_tuned:
         input:
-            ancient(
-                awaited(
-                    PLAN.instruct.model,
-                    [PLAN.instruct.train.manifest, PLAN.instruct.examples.manifest],
-                )
-            ),
+            needs("export_tuned"),
         output:
-            PLAN.instruct.model.manifest,
+            NODE_OF["export_tuned"].outputs,
         log:
-            log_of(PLAN.instruct.model),
+            log_of("export_tuned"),
         shell:
             job("export_tuned.py")

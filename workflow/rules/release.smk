@@ -1,19 +1,7 @@
-def described_by_cards(wildcards):
-    files = [model.manifest for model in PLAN.release.models.values()]
-    files.append(PLAN.tokens.mixture.manifest)
-    if PLAN.train.start:
-        files.append(PLAN.train.start.artifact.manifest)
-    if PLAN.instruct:
-        files += [PLAN.instruct.examples.manifest, PLAN.instruct.train.manifest]
-    if wildcards.digest == PLAN.release.scored_cards.digest:
-        files.append(PLAN.release.scores.manifest)
-    return ancient(files)
-
-
 # Runs twice: without scores for the target `export`, and with them for `evaluate`.
 rule write_cards:
     input:
-        described_by_cards,
+        needs_by_digest("write_cards"),
     output:
         "store/cards-{digest}/manifest.json",
     log:
@@ -27,7 +15,7 @@ rule write_cards:
 
 rule write_gguf:
     input:
-        lambda wildcards: ancient(PLAN.release.model_behind(wildcards.digest)[0].manifest),
+        needs_by_digest("write_gguf"),
     output:
         "store/gguf-{digest}/manifest.json",
     log:
@@ -42,7 +30,7 @@ rule write_gguf:
 rule gguf:
     input:
         ancient(TARGET_FILES["export"]),
-        ancient([gguf.manifest for gguf in PLAN.release.ggufs.values()]),
+        ancient([node.artifact.manifest for node in NODES if node.rule == "write_gguf"]),
     localrule: True
     run:
         DRIVER.reach("export")

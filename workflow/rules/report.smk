@@ -1,14 +1,9 @@
 rule write_report:
     input:
-        [
-            ancient(file)
-            for name, files in TARGET_FILES.items()
-            if name != "report"
-            for file in files
-        ],
+        needs("write_report"),
     output:
-        PLAN.report.manifest,
+        NODE_OF["write_report"].outputs,
     log:
-        log_of(PLAN.report),
+        log_of("write_report"),
     shell:
         job("write_report.py")

@@ -1,13 +1,4 @@
-SCORES = PLAN.scores
-
-
-def scoring_inputs(wildcards):
-    scoring = SCORES.results[wildcards.digest]
-    data = [scoring.benchmark.data.manifest] if scoring.benchmark else PLAN.tokens.shard_outputs
-    return awaited(scoring.result, [scoring.model.artifact.manifest], data)
-
-
-if SCORES and SCORES.benchmarks:
+if "fetch_tasks" in NODE_OF:
 
     rule fetch_tasks:
         output:
@@ -19,7 +10,7 @@ if SCORES and SCORES.benchmarks:
             job("fetch_tasks.py", "{wildcards.digest}")
 
 
-if SCORES and SCORES.references:
+if "fetch_reference" in NODE_OF:
 
     rule fetch_reference:
         output:
@@ -31,17 +22,11 @@ if SCORES and SCORES.references:
             job("fetch_reference.py", "{wildcards.digest}")
 
 
-if SCORES and SCORES.checkpoints:
+if "export_checkpoint" in NODE_OF:
 
     rule export_checkpoint:
         input:
-            ancient(
-                lambda wildcards: awaited(
-                    SCORES.checkpoints[wildcards.digest].artifact,
-                    [PLAN.train.artifact.manifest],
-                    PLAN.tokens.shard_outputs,
-                )
-            ),
+            needs_by_digest("export_checkpoint"),
         output:
             "store/step-{digest,[0-9a-f]+}/manifest.json",
         log:
@@ -50,11 +35,11 @@ if SCORES and SCORES.checkpoints:
             job("export_checkpoint.py", "{wildcards.digest}")
 
 
-if SCORES and SCORES.scorings:
+if "run_benchmarks" in NODE_OF:
 
     rule run_benchmarks:
         input:
-            ancient(scoring_inputs),
+            needs_by_digest("run_benchmarks"),
         output:
             "store/benchmark-{digest,[0-9a-f]+}/manifest.json",
         log:
@@ -64,57 +49,52 @@ if SCORES and SCORES.scorings:
             job("run_benchmarks.py", "{wildcards.digest}", "{threads}")
 
 
-if SCORES and (MT_BENCH := SCORES.mt_bench):
+if "fetch_mt_bench" in NODE_OF:
 
     rule fetch_mt_bench:
         output:
-            MT_BENCH.questions.manifest,
+            NODE_OF["fetch_mt_bench"].outputs,
         log:
-            log_of(MT_BENCH.questions),
+            log_of("fetch_mt_bench"),
         localrule: True
         shell:
             job("fetch_mt_bench.py")
 
     rule answer_mt_bench:
         input:
-            ancient(
-                awaited(
-                    MT_BENCH.answers,
-                    [MT_BENCH.questions.manifest, MT_BENCH.model.artifact.manifest],
-                )
-            ),
+            needs("answer_mt_bench"),
         output:
-            MT_BENCH.answers.manifest,
+            NODE_OF["answer_mt_bench"].outputs,
         log:
-            log_of(MT_BENCH.answers),
+            log_of("answer_mt_bench"),
         threads: 48
         shell:
             job("answer_mt_bench.py", "{threads}")
 
 
-if SCORES and SCORES.mt_bench and SCORES.mt_bench.verdicts:
+if "judge_mt_bench" in NODE_OF:
 
     rule judge_mt_bench:
         input:
-            ancient([MT_BENCH.questions.manifest, MT_BENCH.answers.manifest]),
+            needs("judge_mt_bench"),
         output:
-            MT_BENCH.verdicts.manifest,
+            NODE_OF["judge_mt_bench"].outputs,
         log:
-            log_of(MT_BENCH.verdicts),
+            log_of("judge_mt_bench"),
         localrule: True
         shell:
             job("judge_mt_bench.py")
 
 
-if SCORES:
+if "gather_scores" in NODE_OF:
 
     rule gather_scores:
         input:
-            ancient([PLAN.evaluation.manifest, *SCORES.downloads(), *SCORES.parts()]),
+            needs("gather_scores"),
         output:
-            SCORES.table.manifest,
+            NODE_OF["gather_scores"].outputs,
         log:
-            log_of(SCORES.table),
+            log_of("gather_scores"),
         localrule: True
         shell:
             job("gather_scores.py")

@@ -1,13 +1,6 @@
-def clean_text_of_shards(wildcards):
-    """Nothing for a source of type `shards`, which skips the corpus."""
-    name = PLAN.tokens.source_of(wildcards.digest).name
-    return [ancient(s.artifact.manifest) for s in PLAN.corpus.sources if s.name == name]
-
-
 rule shard_part:
     input:
-        ancient(PLAN.tokens.tokenizer.manifest),
-        clean_text_of_shards,
+        needs_by_digest("shard_part"),
     output:
         "store/shards-{digest}/part-{part}.json",
     log:
@@ -21,12 +14,11 @@ rule shard_part:
 
 rule mix_sources:
     input:
-        ancient(PLAN.tokens.tokenizer.manifest),
-        [ancient(marker) for marker in PLAN.tokens.markers],
+        needs("mix_sources"),
     output:
-        PLAN.tokens.mixture.manifest,
+        NODE_OF["mix_sources"].outputs,
     log:
-        log_of(PLAN.tokens.mixture),
+        log_of("mix_sources"),
     localrule: True
     shell:
         job("mix_sources.py")

@@ -3,11 +3,11 @@ from fugaku_llm.config.tokenizer import TRAINER_THREADS
 
 rule prepare_tokenizer:
     input:
-        [ancient(file) for file in PLAN.tokens.tokenizer_inputs],
+        needs("prepare_tokenizer"),
     output:
-        PLAN.tokens.tokenizer.manifest,
+        NODE_OF["prepare_tokenizer"].outputs,
     log:
-        log_of(PLAN.tokens.tokenizer),
+        log_of("prepare_tokenizer"),
     threads: TRAINER_THREADS
     shell:
         job("prepare_tokenizer.py")
@@ -15,11 +15,10 @@ rule prepare_tokenizer:
 
 rule measure_tokenizer:
     input:
-        ancient(PLAN.tokens.tokenizer.manifest),
-        [ancient(source.artifact.manifest) for source in PLAN.corpus.sources],
+        needs("measure_tokenizer"),
     output:
-        PLAN.tokens.compression.manifest,
+        NODE_OF["measure_tokenizer"].outputs,
     log:
-        log_of(PLAN.tokens.compression),
+        log_of("measure_tokenizer"),
     shell:
         job("measure_tokenizer.py")

@@ -1,10 +1,10 @@
-if PLAN.train.start:
+if "fetch_starting_point" in NODE_OF:
 
     rule fetch_starting_point:
         output:
-            PLAN.train.start.artifact.manifest,
+            NODE_OF["fetch_starting_point"].outputs,
         log:
-            log_of(PLAN.train.start.artifact),
+            log_of("fetch_starting_point"),
         localrule: True
         shell:
             job("fetch_starting_point.py")
@@ -13,28 +13,22 @@ if PLAN.train.start:
 # Only the manifest is declared: Snakemake deletes a failed job's outputs, and checkpoints must stay.
 rule pretrain:
     input:
-        ancient(
-            awaited(
-                PLAN.train.artifact,
-                PLAN.tokens.shard_outputs,
-                [PLAN.train.start.artifact.manifest] if PLAN.train.start else [],
-            )
-        ),
+        needs("pretrain"),
     output:
-        PLAN.train.artifact.manifest,
+        NODE_OF["pretrain"].outputs,
     log:
-        log_of(PLAN.train.artifact),
-    threads: PLAN.settings.parallel.ranks * PLAN.settings.train.threads
+        log_of("pretrain"),
+    threads: cores_of("pretrain")
     shell:
         job("pretrain.py")
 
 
 rule export_model:
     input:
-        ancient(awaited(PLAN.export, [PLAN.train.artifact.manifest], PLAN.tokens.shard_outputs)),
+        needs("export_model"),
     output:
-        PLAN.export.manifest,
+        NODE_OF["export_model"].outputs,
     log:
-        log_of(PLAN.export),
+        log_of("export_model"),
     shell:
         job("export_model.py")

@@ -1,17 +1,19 @@
 """Names instruction tuning and the tuned model."""
 
 import math
-from pathlib import Path
+from collections.abc import Iterator
 
 from pydantic import ValidationError
 
+from fugaku_llm.config.base import Record
 from fugaku_llm.config.explain import explain
 from fugaku_llm.config.instruct import InstructSettings
 from fugaku_llm.config.parallel import layout_problem
 from fugaku_llm.config.run import Settings
 from fugaku_llm.config.train import PLACEMENT_KEYS
 from fugaku_llm.corpus.instructions import Instructions, resolve_instructions
-from fugaku_llm.dag.branch import Branch, shown_files
+from fugaku_llm.dag.node import Node, TrainingRun, manifests
+from fugaku_llm.dag.stages.pretraining import name_export
 from fugaku_llm.errors import UserError
 from fugaku_llm.shards.examples import write_examples
 from fugaku_llm.store import Artifact
@@ -23,10 +25,9 @@ from fugaku_llm.train.tasks.instruct import RESPONSES, InstructionTuning
 
 _EXAMPLES_VERSION = 1
 _TUNING_VERSION = 1
-_EXPORT_VERSION = 1
 
 
-class InstructPlan(Branch):
+class InstructPlan(Record):
     section: InstructSettings
     sources: list[Instructions]
     examples: Artifact
@@ -35,47 +36,44 @@ class InstructPlan(Branch):
     model: Artifact
 
     @property
-    def downloads(self) -> dict[str, Artifact]:
-        return {s.settings.name: s.download for s in self.sources if s.download}
-
-    @property
     def folder(self) -> RunFolder:
         return RunFolder(self.train.path)
 
     def task(self, pretraining: Settings) -> InstructionTuning:
-        return InstructionTuning(self.settings(pretraining), self.train, self.examples, self.base)
-
-    def settings(self, pretraining: Settings) -> Settings:
-        """With tuning's `train` and `parallel`. Epochs become steps once the examples exist."""
-        train = self.section.training(pretraining.train)
-        if "steps" not in self.section.train and self.examples.finished:
+        """Once the examples exist, so that epochs can become steps."""
+        settings = _laid_over(pretraining, self.section)
+        if "steps" not in self.section.train:
             samples = round(self.section.epochs * self.examples.facts()["samples"])
-            steps = max(1, math.ceil(samples / train.global_batch))
-            train = train.model_copy(update={"steps": steps})
-        parallel = self.section.layout(pretraining.parallel)
-        return pretraining.model_copy(update={"train": train, "parallel": parallel})
+            steps = max(1, math.ceil(samples / settings.train.global_batch))
+            train = settings.train.model_copy(update={"steps": steps})
+            settings = settings.model_copy(update={"train": train})
+        return InstructionTuning(settings, self.train, self.examples, self.base)
 
     def prepare(self, settings: Settings, pretraining: TrainPlan) -> None:
         architecture = pretraining.open(settings)[0]
         # A starting point from the Hub has no known shape until now.
-        _check_layout(self.settings(settings), architecture.layers, architecture.heads)
+        _check_layout(_laid_over(settings, self.section), architecture.layers, architecture.heads)
         tokenizer = load_tokenizer(pretraining.tokenizer.path)
         write_examples(self.examples, self.sources, self.section, tokenizer, architecture.context)
 
-    def outputs(self) -> dict[str, list[Path]]:
-        return {
-            "shards": [self.examples.manifest],
-            "train": [self.train.manifest],
-            "export": [self.model.manifest],
-        }
+    def nodes(self, settings: Settings, pretraining: TrainPlan) -> Iterator[Node]:
+        downloads = [source.download for source in self.sources if source.download]
+        yield from (Node("fetch_instructions", download) for download in downloads)
+        start = pretraining.start.artifact if pretraining.start else None
+        needs = manifests(*downloads, pretraining.tokenizer, pretraining.mixture, start)
+        yield Node("prepare_instructions", self.examples, "shards", needs)
+        responses = {f"instruct/{RESPONSES}": self.train.path / RESPONSES}
+        run = TrainingRun(_laid_over(settings, self.section), self.model)
+        node = Node("tune_model", self.train, "train", manifests(self.base, self.examples))
+        yield node._replace(costly=True, name="instruct/train", links=responses.copy, run=run)
+        node = Node("export_tuned", self.model, "export", manifests(self.train, self.examples))
+        name = "instruct/model"
+        yield node._replace(costly=True, name=name, title="Tuned model", shown_under=f"{name}/")
 
-    def links(self) -> dict[str, Path]:
-        links = shown_files(self.model, "instruct/model/")
-        if self.train.path.is_dir():
-            links["instruct/train"] = self.train.path
-        if self.train.finished:
-            links[f"instruct/{RESPONSES}"] = self.train.path / RESPONSES
-        return links
+
+def _laid_over(settings: Settings, section: InstructSettings) -> Settings:
+    train, parallel = section.training(settings.train), section.layout(settings.parallel)
+    return settings.model_copy(update={"train": train, "parallel": parallel})
 
 
 def _check_layout(tuning: Settings, layers: int, heads: int) -> None:
@@ -126,12 +124,12 @@ def plan_instruct(settings: Settings, train: TrainPlan, export: Artifact) -> Ins
         examples=examples,
         base=export,
         train=tuning,
-        model=Artifact.of("model", _EXPORT_VERSION, tuning=tuning.digest),
+        model=name_export(tuning=tuning.digest),
     )
     model = settings.model
     known = train.start.architecture() if train.start and train.start.artifact.finished else model
     if known.layers and known.heads:
-        _check_layout(plan.settings(settings), known.layers, known.heads)
+        _check_layout(_laid_over(settings, section), known.layers, known.heads)
     if not examples.finished:
         for source in sources:
             source.try_first_records()

@@ -1,19 +1,24 @@
 """Names the model cards and the GGUF files."""
 
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+from fugaku_llm.config.base import Record
 from fugaku_llm.config.run import Settings
-from fugaku_llm.dag.branch import Branch
+from fugaku_llm.dag.node import Node, manifests
 from fugaku_llm.errors import require
 from fugaku_llm.store import Artifact
 
 _CARDS_VERSION = 1
 _GGUF_VERSION = 1
 _GGUF_FILE = "model.gguf"
+_DESCRIBED = ("mix_sources", "fetch_starting_point", "prepare_instructions", "tune_model")
+"""The rules whose results the cards tell of, beside the models."""
 _SHOWN_UNDER = {"base": "", "instruct": "instruct/"}
 
 
-class ReleasePlan(Branch):
+class ReleasePlan(Record):
     models: dict[str, Artifact]
     scores: Artifact
     cards: Artifact
@@ -24,32 +29,34 @@ class ReleasePlan(Branch):
     """Always named, since the target `gguf` writes them whatever the config says."""
     wants_gguf: bool
 
-    def model_behind(self, gguf_digest: str) -> tuple[Artifact, Artifact]:
-        """The export that a GGUF file is made from, and that file's stage."""
-        name = next(name for name, gguf in self.ggufs.items() if gguf.digest == gguf_digest)
-        return self.models[name], self.ggufs[name]
+    def nodes(self, earlier: list[Node]) -> Iterator[Node]:
+        described = [node.artifact for node in earlier if node.rule in _DESCRIBED]
+        needs = manifests(*self.models.values(), *described)
+        for cards, target, more in (
+            (self.cards, "export", []),
+            (self.scored_cards, "evaluate", [self.scores.manifest]),
+        ):
+            yield Node(
+                "write_cards", cards, target, needs + more, links=partial(self._shown, cards)
+            )
+        for name, gguf in self.ggufs.items():
+            node = Node("write_gguf", gguf, None, [self.models[name].manifest])
+            link = {_SHOWN_UNDER[name] + _GGUF_FILE: gguf.path / _GGUF_FILE}
+            yield node._replace(target="export" if self.wants_gguf else None, links=link.copy)
+
+    def _shown(self, cards: Artifact) -> dict[str, Path]:
+        finished = (name for name, model in self.models.items() if model.finished)
+        return {
+            f"{_SHOWN_UNDER[name]}model/README.md": cards.path / f"{name}.md" for name in finished
+        }
 
     def write_gguf(self, digest: str) -> None:
         _require_gguf()
         from fugaku_llm.model.gguf import write_gguf
 
-        model, target = self.model_behind(digest)
-        write_gguf(model.path, target.path / _GGUF_FILE)
+        name, target = next(pair for pair in self.ggufs.items() if pair[1].digest == digest)
+        write_gguf(self.models[name].path, target.path / _GGUF_FILE)
         target.finish()
-
-    def outputs(self) -> dict[str, list[Path]]:
-        ggufs = [gguf.manifest for gguf in self.ggufs.values() if self.wants_gguf]
-        return {"export": [self.cards.manifest, *ggufs], "evaluate": [self.scored_cards.manifest]}
-
-    def links(self) -> dict[str, Path]:
-        cards = self.scored_cards if self.scored_cards.finished else self.cards
-        links = {}
-        for name, gguf in self.ggufs.items():
-            if cards.finished and self.models[name].finished:
-                links[f"{_SHOWN_UNDER[name]}model/README.md"] = cards.path / f"{name}.md"
-            if gguf.finished:
-                links[_SHOWN_UNDER[name] + _GGUF_FILE] = gguf.path / _GGUF_FILE
-        return links
 
 
 def _require_gguf() -> None:

@@ -1,11 +1,13 @@
 """Names the benchmarks, MT-Bench and the table of all scores."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
+from fugaku_llm.config.base import Record
 from fugaku_llm.config.evaluate import EvaluateSettings, MtBenchSettings, TaskSettings
 from fugaku_llm.config.run import Settings
-from fugaku_llm.dag.branch import Branch, shown_files
+from fugaku_llm.dag.node import Node, manifests
 from fugaku_llm.errors import UserError, require
 from fugaku_llm.evaluate.benchmarks.ready import local_files
 from fugaku_llm.evaluate.plan import Benchmark, MtBenchPlan, ScoredModel, Scoring
@@ -17,7 +19,7 @@ from fugaku_llm.train.plan import TrainPlan
 _VERSION = 1
 
 
-class ScoresPlan(Branch):
+class ScoresPlan(Record):
     table: Artifact
     scorings: list[Scoring] = []
     mt_bench: MtBenchPlan | None = None
@@ -40,30 +42,37 @@ class ScoresPlan(Branch):
     def results(self) -> dict[str, Scoring]:
         return {scoring.result.digest: scoring for scoring in self.scorings}
 
-    def downloads(self) -> list[Path]:
-        """Once these exist, only the judge needs the network."""
-        fetched = [benchmark.data for benchmark in self.benchmarks.values()]
-        fetched += [model.artifact for model in self.references.values()]
-        fetched += [self.mt_bench.questions] if self.mt_bench else []
-        return [artifact.manifest for artifact in fetched]
+    def nodes(self, run: Artifact, heldout: Artifact, shards: list[Path]) -> Iterator[Node]:
+        for model in self.checkpoints.values():
+            yield Node(
+                "export_checkpoint", model.artifact, None, [run.manifest, *shards], costly=True
+            )
+        # Downloads come first. Once they exist, only the judge needs the network.
+        parts = [Node("fetch_tasks", task.data) for task in self.benchmarks.values()]
+        parts += [Node("fetch_reference", model.artifact) for model in self.references.values()]
+        parts += [Node("fetch_mt_bench", self.mt_bench.questions)] if self.mt_bench else []
+        for scoring in self.results.values():
+            data = [scoring.benchmark.data.manifest] if scoring.benchmark else shards
+            needs = [scoring.model.artifact.manifest, *data]
+            parts.append(Node("run_benchmarks", scoring.result, None, needs, costly=True))
+        parts += _mt_bench_nodes(self.mt_bench) if self.mt_bench else []
+        yield from (part._replace(target="evaluate") for part in parts)
+        needs = manifests(heldout, *(part.artifact for part in parts))
+        table = Node("gather_scores", self.table, "evaluate", needs)
+        yield table._replace(name="evaluation", title="All scores", shown_under="evaluation/")
 
-    def parts(self) -> list[Path]:
-        """What the table is gathered from."""
-        parts = [scoring.result for scoring in self.results.values()]
-        return [artifact.manifest for artifact in (*parts, *self._mt_bench_results())]
 
-    def _mt_bench_results(self) -> list[Artifact]:
-        plan = self.mt_bench
-        return list(filter(None, (plan.answers, plan.verdicts))) if plan else []
+def heldout_node(scores: Artifact, model: Artifact, shards: list[Path]) -> Node:
+    node = Node("score_model", scores, "evaluate", [model.manifest, *shards])
+    return node._replace(name="evaluation", title="Held-out scores", shown_under="evaluation/")
 
-    def outputs(self) -> dict[str, list[Path]]:
-        return {"evaluate": [*self.downloads(), *self.parts(), self.table.manifest]}
 
-    def links(self) -> dict[str, Path]:
-        links = shown_files(self.table, "evaluation/")
-        for artifact in self._mt_bench_results():
-            links |= shown_files(artifact, "evaluation/mt_bench/")
-        return links
+def _mt_bench_nodes(mt_bench: MtBenchPlan) -> Iterator[Node]:
+    under, needs = "evaluation/mt_bench/", manifests(mt_bench.questions, mt_bench.model.artifact)
+    yield Node("answer_mt_bench", mt_bench.answers, None, needs, costly=True, shown_under=under)
+    if mt_bench.verdicts:
+        needs = manifests(mt_bench.questions, mt_bench.answers)
+        yield Node("judge_mt_bench", mt_bench.verdicts, None, needs, shown_under=under)
 
 
 def _scored_tasks(evaluate: EvaluateSettings) -> list[TaskSettings]:

@@ -1,5 +1,6 @@
 """Names the tokenizer, the shards and the mixture before any of them exists."""
 
+from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from fugaku_llm.config.base import Record
 from fugaku_llm.config.run import Settings
 from fugaku_llm.config.sources import SourceSettings
 from fugaku_llm.corpus.plan import CorpusPlan
+from fugaku_llm.dag.node import Node, manifests
 from fugaku_llm.errors import UserError
 from fugaku_llm.shards.supplied_files import SuppliedPair, find_pairs
 from fugaku_llm.store import Artifact, digest_of
@@ -29,8 +31,9 @@ class SourceShards(Record):
     supplied: list[SuppliedPair]
     """The user's own files, for a source of type `shards`."""
 
-    def marker(self, part: int) -> Path:
-        return self.artifact.path / f"part-{part:05d}.json"
+    @property
+    def markers(self) -> list[Path]:
+        return [self.artifact.path / f"part-{part:05d}.json" for part in range(self.parts)]
 
 
 class TokensPlan(Record):
@@ -45,21 +48,30 @@ class TokensPlan(Record):
     mixture: Artifact
 
     @property
-    def tokenizer_outputs(self) -> list[Path]:
-        return [self.tokenizer.manifest, self.compression.manifest]
+    def shard_outputs(self) -> list[Path]:
+        """What training, export and scoring wait for."""
+        return [
+            *manifests(self.tokenizer, self.compression),
+            *self.markers,
+            self.mixture.manifest,
+        ]
 
     @property
     def markers(self) -> list[Path]:
-        return [source.marker(part) for source in self.sources for part in range(source.parts)]
+        return [marker for source in self.sources for marker in source.markers]
 
-    @property
-    def shard_outputs(self) -> list[Path]:
-        return [*self.tokenizer_outputs, *self.markers, self.mixture.manifest]
-
-    def artifacts(self) -> list[Artifact]:
-        """Everything in the store that this plan uses."""
-        shards = [source.artifact for source in self.sources]
-        return [self.tokenizer, self.compression, *shards, self.mixture]
+    def nodes(self, corpus: CorpusPlan) -> Iterator[Node]:
+        tokenizer = Node("prepare_tokenizer", self.tokenizer, "tokenizer", self.tokenizer_inputs)
+        yield tokenizer._replace(name="tokenizer", title="Tokenizer", links=self.tokenizer_links)
+        needs = tokenizer.outputs + corpus.outputs
+        yield Node("measure_tokenizer", self.compression, "tokenizer", needs)
+        for source in self.sources:
+            # A source of type `shards` skips the corpus.
+            text = [clean.artifact for clean in corpus.sources if clean.name == source.name]
+            needs = manifests(self.tokenizer, *text)
+            yield Node("shard_part", source.artifact, "shards", needs, markers=source.markers)
+        mixture = Node("mix_sources", self.mixture, "shards", tokenizer.outputs + self.markers)
+        yield mixture._replace(title="Mixture", links=self.shard_links)
 
     def source_of(self, digest: str) -> SourceShards:
         return next(source for source in self.sources if source.artifact.digest == digest)
