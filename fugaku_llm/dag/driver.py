@@ -1,8 +1,6 @@
 """What the Snakemake process does around the jobs: planning, locking, and first and last words."""
 
-import logging
 import os
-import re
 import shlex
 import shutil
 import signal
@@ -15,7 +13,6 @@ from types import FrameType
 from typing import Any
 
 import psutil
-from snakemake.logging import logger as snakemake_logger
 
 from fugaku_llm.bundle import SCRIPTS
 from fugaku_llm.cluster import slurm_plugin
@@ -28,7 +25,6 @@ from fugaku_llm.dag.placement import Placement
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.records import run_lock_file, updated_record, write_run
 from fugaku_llm.dag.results import refresh_results
-from fugaku_llm.dag.snakemake.internals import freeze_config
 from fugaku_llm.dag.summary import summarize
 from fugaku_llm.errors import UserError, plain_message
 from fugaku_llm.progress import log, start_logging
@@ -40,8 +36,6 @@ from fugaku_llm.train.starting_point import pin_starting_point
 FROZEN_PLAN = "frozen_plan"
 """The key by which a queued job's config names the driver's plan."""
 
-_SNAKEMAKE = Path(".snakemake")
-
 
 @contextmanager
 def without_traceback() -> Iterator[None]:
@@ -52,15 +46,6 @@ def without_traceback() -> Iterator[None]:
         if message := plain_message(error):
             sys.exit(f"error: {message}")
         raise
-
-
-def _clear_dead_locks() -> bool:
-    """Snakemake's locks survive `kill -9`. Drop them if no other Snakemake works in this folder."""
-    alive = FileLock(_SNAKEMAKE / "alive")
-    if alone := bool(alive.acquire()):
-        shutil.rmtree(_SNAKEMAKE / "locks", ignore_errors=True)
-    alive.acquire(shared=True, wait=True)
-    return alone
 
 
 def _claim(name: str) -> None:
@@ -91,15 +76,6 @@ def _pass_on_sigterm(leave_queued_jobs: bool) -> None:
         signal.signal(signal.SIGTERM, handle)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Drop the scheduler's chatter, and its echo of a command whose job has explained itself."""
-    message = str(record.msg)
-    echo = (
-        message.startswith("RuleException") and str(SCRIPTS) in message and "status 1." in message
-    )
-    return not (echo or re.match(r"Select jobs to execute|Execute \d+ jobs", message))
-
-
 class Driver:
     def __init__(
         self,
@@ -109,20 +85,22 @@ class Driver:
         main: bool,
         dry_run: bool,
         profile: str | None = None,
+        alone: bool = False,
     ) -> None:
+        """`alone` says that no other Snakemake works in this folder."""
         start_logging()
         self._main, self._dry_run, self._last_words = main, dry_run, ""
         os.environ[DRIVER_VARIABLE] = str(os.getpid())
         with without_traceback():
             if not main and FROZEN_PLAN in config:
-                self._plan_file = Path(config[FROZEN_PLAN])
-                self.plan = Plan.read(self._plan_file)
+                self.plan_file = Path(config[FROZEN_PLAN])
+                self.plan = Plan.read(self.plan_file)
             else:
-                self._make_plan(config, files, profile)
-            self._placement = Placement(profile, self.plan) if profile else None
+                self._make_plan(config, files, profile, alone)
+            self.placement = Placement(profile, self.plan) if profile else None
 
     def _make_plan(
-        self, config: Mapping[str, Any], files: Sequence[Path], profile: str | None
+        self, config: Mapping[str, Any], files: Sequence[Path], profile: str | None, alone: bool
     ) -> None:
         here, in_earnest = Path.cwd(), self._main and not self._dry_run
         files = [f.relative_to(here) if f.is_relative_to(here) else f for f in map(Path, files)]
@@ -132,19 +110,15 @@ class Driver:
             slurm_plugin.check_paths()
         if in_earnest:
             _claim(settings.name)
-            if _clear_dead_locks() and on_slurm:
+            if alone and on_slurm:
                 slurm_plugin.outwait_earlier_jobs(settings.site.poll_seconds)
         self.plan = Plan.of(settings)
-        self._plan_file = self.plan.write()
-        self._record = updated_record(self.plan, self._plan_file)
+        self.plan_file = self.plan.write()
+        self._record = updated_record(self.plan, self.plan_file)
         if in_earnest:
-            use_plan(self._plan_file)
+            use_plan(self.plan_file)
         if self._main:
             mend_store(self.plan, dry_run=self._dry_run)
-
-    @property
-    def scheduler(self) -> str | None:
-        return self._placement.machine.scheduler if self._placement else None
 
     def command(self, script: str, *arguments: str) -> str:
         """A rule's shell command. Snakemake fills in the fields of `arguments`.
@@ -152,13 +126,13 @@ class Driver:
         A script is named after its rule, which is how a training rule gets its launcher.
         """
         python, prelude = shlex.quote(sys.executable), ""
-        if placement := self._placement:
+        if placement := self.placement:
             rule = Path(script).stem
             with without_traceback():
                 prelude = placement.prelude(rule)
             if placement.is_dispatched(rule):
                 python = f'"${PYTHON_VARIABLE}"'
-        files = shlex.join(map(str, (SCRIPTS / script, self._plan_file)))
+        files = shlex.join(map(str, (SCRIPTS / script, self.plan_file)))
         literal = f"{prelude}exec {python} {files}".replace("{", "{{").replace("}", "}}")
         quoted = [argument.replace("}", ":q}") for argument in arguments]
         return " ".join([literal, "{output[0]:q} {log[0]:q}", *quoted])
@@ -171,23 +145,10 @@ class Driver:
             sys.exit(f"error: manifest_of: this config makes no '{result}'. Choose from: {known}.")
         return str(results[result].manifest)
 
-    def place(self, workflow: Any) -> None:
-        if self._placement:
-            with without_traceback():
-                self._placement.apply(workflow, dry_run=self._dry_run)
-
-    def start(self, workflow: Any) -> None:
-        shutil.rmtree(failure_folder(self._plan_file), ignore_errors=True)
-        _pass_on_sigterm(leave_queued_jobs=self._placement is not None)
-        snakemake_logger.addFilter(_is_news)
+    def start(self) -> None:
+        shutil.rmtree(failure_folder(self.plan_file), ignore_errors=True)
+        _pass_on_sigterm(leave_queued_jobs=self.placement is not None)
         with without_traceback():
-            if not workflow.local_exec:
-                freeze_config(workflow, **{FROZEN_PLAN: str(self._plan_file)})
-            if workflow.executor_plugin.name == "pjm" and not self._placement:
-                raise UserError(
-                    "The rules have no places. Use `--workflow-profile fugaku`, and if you also "
-                    "give --default-resources, keep `profile=fugaku` among them."
-                )
             write_run(self._record)
             if self.plan.train.start:
                 pin_starting_point(self.plan.train.start, self.plan.settings)
@@ -212,6 +173,6 @@ class Driver:
         """Repeat the jobs' own messages, which Snakemake's report of the failure has buried."""
         with suppress(UserError, OSError):
             refresh_results(self.plan)
-        files = sorted(failure_folder(self._plan_file).glob("*.json"))
+        files = sorted(failure_folder(self.plan_file).glob("*.json"))
         for message in dict.fromkeys(read_json(file)["message"] for file in files):
             log.info("\n%s", message)

@@ -2,11 +2,10 @@
 
 import math
 import shlex
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-from snakemake.io import apply_wildcards
 
 from fugaku_llm.cluster.allocation import Allocation, allocate, allocate_training
 from fugaku_llm.cluster.machine import GIB, load_machine
@@ -18,7 +17,6 @@ from fugaku_llm.collectives.torus import format_shape
 from fugaku_llm.config.run import Settings
 from fugaku_llm.dag.job import REQUEUE_VARIABLE
 from fugaku_llm.dag.plan import Plan
-from fugaku_llm.dag.snakemake.internals import give_resources, loaded_rules, threads_of
 from fugaku_llm.errors import UserError
 from fugaku_llm.planner.memory import evaluation_memory, export_memory, rank_memory
 from fugaku_llm.planner.workload import Workload
@@ -47,28 +45,21 @@ class Placement:
             if node.run
         }
 
-    def apply(self, workflow: Any, *, dry_run: bool) -> None:
-        """Give each rule what the profile's table says. Users' own rules keep what they have."""
-        for name, rule in loaded_rules(workflow).items():
-            if (place := self.places.get(name)) and place.place == "login":
-                workflow.localrules(rule.name)
-            elif place:
-                output = str(next(iter(rule.output), ""))
-                give_resources(workflow, rule, *self.resources(name, threads_of(rule), output))
-        if dry_run:
-            try:
-                check_site(self.machine, self._site)
-            except UserError as error:
-                log.warning("A real run needs more settings.\n%s", error)
+    def warn_of_missing_settings(self) -> None:
+        try:
+            check_site(self.machine, self._site)
+        except UserError as error:
+            log.warning("A real run needs more settings.\n%s", error)
 
-    def resources(self, rule: str, threads: int, output: str) -> tuple[dict[str, Any], int]:
+    def resources(
+        self, rule: str, threads: int, output_of: Callable[[Any], str]
+    ) -> tuple[dict[str, Any], int]:
         """A queued rule's resources and threads. Refuses a job that would not fit."""
         resources, threads = self._needs(rule, threads)
         if self.machine.scheduler == "pjm":
             resources["pjm_direct"] = 1
             if self.places[rule].resumes:
-                journal = str(Path(output).with_name(".journal"))
-                resources["pjm_progress"] = lambda wildcards: apply_wildcards(journal, wildcards)
+                resources["pjm_progress"] = lambda job: f"{Path(output_of(job)).parent}/.journal"
         else:
             resources["slurm_account"] = self._site.group
         if self._plan.train.start and not self._plan.train.start.known_architecture():

@@ -61,11 +61,11 @@ def placement(*files, profile="fugaku", **overrides):
 
 
 def test_the_13b_model_is_scored_on_the_prepost_nodes_and_refused_if_undivided(workdir):
-    scoring, threads = placement(PRESET).resources("score_model", 48, "")
+    scoring, threads = placement(PRESET).resources("score_model", 48, str)
     assert (scoring["pjm_queue"], threads) == ("mem2", 48) and scoring["mem_mb"] > 52_670
     undivided = {"tensor": 1, "pipeline": 4, "shape": None}
     with pytest.raises(UserError, match=r"pretrain does not fit: a node of Fugaku has 23\.2 GiB"):
-        placement(PRESET, parallel=undivided).resources("pretrain", 1, "")
+        placement(PRESET, parallel=undivided).resources("pretrain", 1, str)
 
 
 def test_a_launcher_of_the_users_own_is_left_alone(workdir):

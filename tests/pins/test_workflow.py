@@ -69,7 +69,7 @@ def test_each_rules_resources_and_launcher(profile, pinned):
     queued = [rule for rule, place in placement.places.items() if place.place != "login"]
     found = {}
     for rule in queued:
-        resources, threads = placement.resources(rule, 48, "out/file")
+        resources, threads = placement.resources(rule, 48, lambda wildcards: "out/file")
         fixed = {key: value({}) if callable(value) else value for key, value in resources.items()}
         found[rule] = [dict(sorted(fixed.items())), threads, placement.prelude(rule)]
     pinned(f"places-{profile}", found)

@@ -1,5 +1,5 @@
 from fugaku_llm.dag.node import target_files
-from fugaku_llm.dag.snakemake.hosting import driver_of
+from fugaku_llm.dag.snakemake.hosting import driver_of, place_rules
 
 DRIVER = driver_of(workflow)
 PLAN = DRIVER.plan

@@ -1,19 +1,18 @@
 """Joins the driver to Snakemake, whether our Snakefile is run, included or used as a module."""
 
+import logging
+import re
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from snakemake.io import apply_wildcards
+from snakemake.logging import logger
+
+from fugaku_llm.bundle import SCRIPTS
 from fugaku_llm.dag.driver import FROZEN_PLAN, Driver, without_traceback
-from fugaku_llm.dag.snakemake.internals import (
-    add_handler,
-    ignore_changes,
-    is_module,
-    is_moved,
-    main_globals,
-    profile_of,
-)
+from fugaku_llm.dag.snakemake import internals
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import STORE
 
@@ -21,7 +20,7 @@ _LOADED = "_fugaku_llm_module"
 
 
 def driver_of(workflow: Any) -> Driver:
-    if is_module(workflow):
+    if internals.is_module(workflow):
         with without_traceback():
             return _driver_of_module(workflow)
     # A project's own config comes before those on the command line.
@@ -29,24 +28,62 @@ def driver_of(workflow: Any) -> Driver:
     return _new_driver(workflow, workflow.config, files)
 
 
-def _new_driver(workflow: Any, config: dict[str, Any], files: list[Path]) -> Driver:
-    driver = Driver(
-        config,
-        files,
-        main=workflow.is_main_process,
-        dry_run=workflow.output_settings.dryrun,
-        profile=profile_of(workflow),
+def place_rules(workflow: Any, driver: Driver) -> None:
+    """Give each rule what the profile's table says. Users' own rules keep what they have."""
+    if not (placement := driver.placement):
+        return
+    with without_traceback():
+        for name, rule in internals.loaded_rules(workflow).items():
+            if (place := placement.places.get(name)) and place.place == "login":
+                workflow.localrules(rule.name)
+            elif place:
+                output_of = partial(apply_wildcards, str(next(iter(rule.output), "")))
+                resources, threads = placement.resources(
+                    name, internals.threads_of(rule), output_of
+                )
+                internals.give_resources(workflow, rule, resources, threads)
+    if workflow.output_settings.dryrun:
+        placement.warn_of_missing_settings()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Drop the scheduler's chatter, and its echo of a command whose job has explained itself."""
+    message = str(record.msg)
+    echo = (
+        message.startswith("RuleException") and str(SCRIPTS) in message and "status 1." in message
     )
-    add_handler(workflow, "onstart", partial(driver.start, workflow))
-    add_handler(workflow, "onsuccess", driver.succeed)
-    add_handler(workflow, "onerror", driver.fail)
+    return not (echo or re.match(r"Select jobs to execute|Execute \d+ jobs", message))
+
+
+def _start(workflow: Any, driver: Driver) -> None:
+    logger.addFilter(_is_news)
+    with without_traceback():
+        if not workflow.local_exec:
+            internals.freeze_config(workflow, **{FROZEN_PLAN: str(driver.plan_file)})
+        if workflow.executor_plugin.name == "pjm" and not driver.placement:
+            raise UserError(
+                "The rules have no places. Use `--workflow-profile fugaku`, and if you also "
+                "give --default-resources, keep `profile=fugaku` among them."
+            )
+    driver.start()
+
+
+def _new_driver(workflow: Any, config: dict[str, Any], files: list[Path]) -> Driver:
+    main, dry_run = workflow.is_main_process, workflow.output_settings.dryrun
+    with without_traceback():
+        alone = main and not dry_run and internals.clear_dead_locks()
+    profile = internals.profile_of(workflow)
+    driver = Driver(config, files, main=main, dry_run=dry_run, profile=profile, alone=alone)
+    internals.add_handler(workflow, "onstart", partial(_start, workflow, driver))
+    internals.add_handler(workflow, "onsuccess", driver.succeed)
+    internals.add_handler(workflow, "onerror", driver.fail)
     return driver
 
 
 def _driver_of_module(workflow: Any) -> Driver:
     """Snakemake loads a module again for each `use rule`, and they all share one driver."""
-    host, config = main_globals(workflow), workflow.config
-    if is_moved(workflow, STORE / "plans"):
+    host, config = internals.main_globals(workflow), workflow.config
+    if internals.is_moved(workflow, STORE / "plans"):
         raise UserError(
             "fugaku-llm's jobs write to store/, which a module's `prefix` or `replace_prefix` "
             "cannot move. Remove that line."
@@ -54,10 +91,10 @@ def _driver_of_module(workflow: Any) -> Driver:
     if _LOADED not in host:
         frozen = {key: value for key, value in host["config"].items() if key == FROZEN_PLAN}
         driver = _new_driver(workflow, config | frozen, [])
-        if driver.scheduler == "pjm":
+        if driver.placement and driver.placement.machine.scheduler == "pjm":
             _share_site(host["config"], config)
         # The host lacks our profile's `rerun-triggers`, and every command names the whole plan.
-        ignore_changes(workflow, lambda rule: rule.module_globals.get("DRIVER") is driver)
+        internals.ignore_changes(workflow, lambda rule: rule.module_globals.get("DRIVER") is driver)
         host[_LOADED] = deepcopy(config), driver
     first_config, driver = host[_LOADED]
     if config != first_config:

@@ -1,5 +1,6 @@
 """Everything for which we reach into Snakemake's `workflow`, past its documented interface."""
 
+import shutil
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,9 @@ import yaml
 from snakemake.resources import Resources
 
 from fugaku_llm.store import atomic_path, digest_of
+from fugaku_llm.store.locks import FileLock
+
+_FOLDER = Path(".snakemake")
 
 
 class _Dumper(yaml.SafeDumper):
@@ -30,11 +34,20 @@ def profile_of(workflow: Any) -> str | None:
 def freeze_config(workflow: Any, **additions: str) -> None:
     """Give jobs a copy of the config as it is now, in place of the user's files."""
     text = yaml.dump({**workflow.config, **additions}, Dumper=_Dumper, sort_keys=False)
-    path = Path(".snakemake/configs") / f"{digest_of(text)}.yaml"
+    path = _FOLDER / "configs" / f"{digest_of(text)}.yaml"
     with atomic_path(path) as draft:
         draft.write_text(text)
     workflow.config_settings.configfiles = [path]
     workflow.config_settings.config_args = []
+
+
+def clear_dead_locks() -> bool:
+    """Snakemake's locks survive `kill -9`. Drop them if no other Snakemake works in this folder."""
+    alive = FileLock(_FOLDER / "alive")
+    if alone := bool(alive.acquire()):
+        shutil.rmtree(_FOLDER / "locks", ignore_errors=True)
+    alive.acquire(shared=True, wait=True)
+    return alone
 
 
 def give_resources(workflow: Any, rule: Any, resources: Mapping[str, Any], threads: int) -> None:
