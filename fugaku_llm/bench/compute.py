@@ -12,6 +12,7 @@ from typing import Any
 from fugaku_llm.errors import UserError
 from fugaku_llm.kernels.build import BuildError, compile_library
 from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.gpt2 import GPT2
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,10 @@ class Shape:
 
 
 SHAPES = {
-    "tiny": Shape(Architecture(layers=4, hidden=256, heads=4, context=256, vocab_size=8192), 8),
-    "small": Shape(Architecture(layers=6, hidden=512, heads=8, context=512, vocab_size=16384), 2),
+    "tiny": Shape(GPT2(layers=4, hidden=256, heads=4, context=256, vocab_size=8192), 8),
+    "small": Shape(GPT2(layers=6, hidden=512, heads=8, context=512, vocab_size=16384), 2),
     # A layer cannot train alone, so it gets the smallest vocabulary: 1.2% of the arithmetic.
-    "13b": Shape(Architecture(layers=1, hidden=5184, heads=36, context=2048, vocab_size=768), 1, 6),
+    "13b": Shape(GPT2(layers=1, hidden=5184, heads=36, context=2048, vocab_size=768), 1, 6),
 }
 
 

@@ -72,7 +72,7 @@ def _losses(transport: Literal["gloo", "mpi"], threads: int) -> list[float]:
     from fugaku_llm.collectives import backend
     from fugaku_llm.config.parallel import ParallelSettings
     from fugaku_llm.config.train import TrainSettings
-    from fugaku_llm.model.architecture import Architecture
+    from fugaku_llm.model.gpt2 import GPT2
     from fugaku_llm.model.weights import RandomWeights
     from fugaku_llm.train.trainer import Trainer
 
@@ -85,7 +85,7 @@ def _losses(transport: Literal["gloo", "mpi"], threads: int) -> list[float]:
         store=dist.HashStore(),
         timeout_seconds=60,
     )
-    model = Architecture(layers=2, hidden=128, heads=2, context=64, vocab_size=512)
+    model = GPT2(layers=2, hidden=128, heads=2, context=64, vocab_size=512)
     train = TrainSettings(steps=5, global_batch=2, threads=threads)
     trainer = Trainer(model, train, ParallelSettings(data=1))
     trainer.load(RandomWeights(model, seed=0, std=0.02))

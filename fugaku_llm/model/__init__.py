@@ -1,1 +1,1 @@
-"""The GPT, its tensor-parallel layers, and its weights in other forms."""
+"""Model families, the layers that they share, and their weights in other forms."""

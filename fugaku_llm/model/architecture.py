@@ -1,38 +1,103 @@
-"""The size of a GPT and the arithmetic that follows from it."""
+"""What a model family declares, and the arithmetic that follows from it. No torch is needed."""
 
+from abc import abstractmethod
 from collections.abc import Container
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
 
 from fugaku_llm.config.base import Record
+from fugaku_llm.model.matrix import Matrices, Piece
 
-# Megatron pads each rank's share of the vocabulary to this, which suits every GEMM tile.
-_VOCABULARY_MULTIPLE = 128
+
+class BlockCost(NamedTuple):
+    """For the planner. A pair counts residual streams: whole, and divided among tensor ranks."""
+
+    kept: tuple[int, int]
+    """For the backward pass."""
+    kept_by_torch: tuple[int, int]
+    passing: tuple[int, int]
+    """What exists only while the block is being computed."""
+    traffic: tuple[int, int]
+    """To and from memory, forward and backward."""
+    calls: int
 
 
 class Architecture(Record):
+    """A model's size. Each family is a subclass, which may add fields."""
+
+    family: str
+    """Transformers' `model_type`, which is also GGUF's name for it."""
     layers: int
     hidden: int
     heads: int
     context: int
     vocab_size: int
 
-    def padded_vocab_size(self, tensor: int = 1) -> int:
-        multiple = _VOCABULARY_MULTIPLE * tensor
-        return -(-self.vocab_size // multiple) * multiple
+    title: ClassVar[str]
+    block_cost: ClassVar[BlockCost]
+
+    @abstractmethod
+    def input_matrices(self) -> Matrices:
+        """Those before the blocks, `tokens` among them."""
+
+    @abstractmethod
+    def block_matrices(self) -> Matrices: ...
+
+    @abstractmethod
+    def output_matrices(self) -> Matrices:
+        """Those after the blocks. The padded one is the head: `tokens` again, if it is tied."""
+
+    @abstractmethod
+    def layer_classes(self) -> tuple[list[type], type, list[type]]:
+        """The layers before the blocks, the block, and those after. Only this may import torch."""
+
+    @abstractmethod
+    def pieces(self, name: str) -> list[Piece]:
+        """The foreign tensors that make up a matrix."""
+
+    @classmethod
+    @abstractmethod
+    def from_config(cls, config: dict[str, Any], path: Path) -> Self:
+        """From Transformers' config.json. What we cannot honour is a `UserError`."""
+
+    @abstractmethod
+    def to_config(self, dropout: float) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def gguf_keys(self) -> dict[str, Any]:
+        """By the names of GGUFWriter's `add_` methods, beyond depth, context and width."""
+
+    def matrices(self) -> Matrices:
+        block = self.block_matrices().items()
+        blocks = {f"blocks.{n}.{name}": each for n in range(self.layers) for name, each in block}
+        return self.input_matrices() | blocks | self.output_matrices()
+
+    @property
+    def head(self) -> str:
+        return next(name for name, matrix in self.output_matrices().items() if matrix.padded)
+
+    @property
+    def tied(self) -> bool:
+        return self.head in self.input_matrices()
 
     @property
     def parameters(self) -> int:
         """Without vocabulary padding, as in the exported model."""
-        block = 12 * self.hidden**2 + 13 * self.hidden
-        return self.layers * block + (self.vocab_size + self.context + 2) * self.hidden
+        ends = self.input_matrices() | self.output_matrices()
+        return self.layers * _size(self.block_matrices()) + _size(ends)
+
+    @property
+    def attention_flop_per_token(self) -> int:
+        """Forward and backward, like all these. Causal attention counts as half."""
+        return 6 * self.hidden * self.context
 
     @property
     def block_flop_per_token(self) -> int:
-        """Forward and backward, with causal attention counted as half."""
-        return 6 * self.hidden * (12 * self.hidden + self.context)
+        return 6 * _size(self.block_matrices(), vectors=False) + self.attention_flop_per_token
 
     @property
     def head_flop_per_token(self) -> int:
-        return 6 * self.vocab_size * self.hidden
+        return 6 * _size(self.output_matrices(), vectors=False)
 
     @property
     def flop_per_token(self) -> int:
@@ -43,12 +108,14 @@ class Architecture(Record):
 
         The last stage also computes the logits, and recomputation adds a second forward pass.
         """
-        block = [
-            self.block_flop_per_token * (4 if stage in recomputing else 3)
-            for stage in range(stages)
-        ]
+        flop = self.block_flop_per_token
+        block = [flop * (4 if stage in recomputing else 3) for stage in range(stages)]
         head = [0] * (stages - 1) + [3 * self.head_flop_per_token]
         blocks = [1] * (stages - 1) + [0]
         for _ in range(self.layers - sum(blocks)):
             blocks[min(range(stages), key=lambda s: head[s] + (blocks[s] + 1) * block[s])] += 1
         return blocks
+
+
+def _size(matrices: Matrices, *, vectors: bool = True) -> int:
+    return sum(each.rows * each.columns for each in matrices.values() if vectors or not each.vector)

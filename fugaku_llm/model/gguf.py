@@ -10,9 +10,8 @@ import tokenizers
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
-from fugaku_llm.model.huggingface import HuggingFaceWeights, read_matrix, their_name
+from fugaku_llm.model.huggingface import HuggingFaceWeights, read_pieces
 from fugaku_llm.model.huggingface_files import read_architecture
-from fugaku_llm.model.weights import model_matrices
 from fugaku_llm.progress import Progress, log
 from fugaku_llm.store import atomic_path
 from fugaku_llm.tokenizer import load_tokenizer
@@ -30,9 +29,8 @@ def _add_shape(writer: gguf.GGUFWriter, architecture: Architecture) -> None:
     writer.add_block_count(architecture.layers)
     writer.add_context_length(architecture.context)
     writer.add_embedding_length(architecture.hidden)
-    writer.add_feed_forward_length(4 * architecture.hidden)
-    writer.add_head_count(architecture.heads)
-    writer.add_layer_norm_eps(1e-5)
+    for key, value in architecture.gguf_keys().items():
+        getattr(writer, f"add_{key}")(value)
 
 
 def _vocabulary(definition: dict[str, Any], size: int) -> list[tuple[str, float, int]]:
@@ -101,18 +99,17 @@ def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
 def write_gguf(folder: Path, target: Path) -> None:
     """`folder` is one of our exports. The weights stay in fp32."""
     architecture = read_architecture(folder)
-    matrices = model_matrices(architecture)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GPT2, architecture.layers)
-    writer = gguf.GGUFWriter(None, "gpt2")
+    matrices, writer = architecture.matrices(), gguf.GGUFWriter(None, architecture.family)
+    kind = next(kind for kind, name in gguf.MODEL_ARCH_NAMES.items() if name == writer.arch)
+    names = gguf.get_tensor_name_map(kind, architecture.layers)
     _add_shape(writer, architecture)
     _add_tokenizer(writer, folder, architecture.vocab_size)
     for name, matrix in matrices.items():
-        writer.add_tensor_info(
-            str(names.get_name(their_name(name), try_suffixes=(".weight", ".bias"))),
-            (matrix.rows,) if matrix.vector else (matrix.rows, matrix.columns),
-            np.dtype(np.float32),
-            4 * matrix.rows * matrix.columns,
-        )
+        for piece in architecture.pieces(name):
+            rows = matrix.rows if piece.rows is None else len(piece.rows)
+            theirs = names.get_name(piece.name, try_suffixes=(".weight", ".bias"))
+            shape = (rows,) if matrix.vector else (rows, matrix.columns)
+            writer.add_tensor_info(str(theirs), shape, np.dtype("f4"), 4 * rows * matrix.columns)
     with (
         atomic_path(target) as draft,
         Progress("gguf", 4 * architecture.parameters, "B") as progress,
@@ -123,8 +120,9 @@ def write_gguf(folder: Path, target: Path) -> None:
             writer.write_ti_data_to_file()
             for name in matrices:
                 # Mapped anew each time, or every page read would stay resident.
-                values = read_matrix(HuggingFaceWeights(folder, architecture), name, architecture)
-                writer.write_tensor_data(values.contiguous().numpy())
-                progress.advance(values.nbytes)
+                weights = HuggingFaceWeights(folder, architecture)
+                for _, values in read_pieces(weights, architecture, name):
+                    writer.write_tensor_data(values.contiguous().numpy())
+                    progress.advance(values.nbytes)
         finally:
             writer.close()

@@ -1,11 +1,13 @@
-"""To and from Transformers' `GPT2LMHeadModel`, a tensor at a time."""
+"""To and from Transformers' weight files, a tensor at a time."""
 
 import json
 import pickle
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -13,93 +15,52 @@ from torch import Tensor
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
-from fugaku_llm.model.weights import Matrix, Region, WeightSource, model_matrices
+from fugaku_llm.model.matrix import Piece
+from fugaku_llm.model.weights import Region, WeightSource
 from fugaku_llm.progress import Progress
 
 _SHARD_BYTES = 2 * 10**9
-_MODULES = {
-    "attention_norm": "ln_1",
-    "qkv": "attn.c_attn",
-    "out": "attn.c_proj",
-    "mlp_norm": "ln_2",
-    "up": "mlp.c_fc",
-    "down": "mlp.c_proj",
-    "final_norm": "ln_f",
-}
 
 
-def their_name(name: str) -> str:
-    if name in ("tokens", "positions"):
-        return "wte.weight" if name == "tokens" else "wpe.weight"
-    *block, ours = name.split(".")
-    module, kind = ours.rsplit("_", 1)
-    return f"h.{block[1]}.{_MODULES[module]}.{kind}" if block else f"{_MODULES[module]}.{kind}"
-
-
-def _is_transposed(name: str, matrix: Matrix) -> bool:
-    """GPT-2 keeps its linear layers as [in, out]."""
-    return name.startswith("blocks.") and not matrix.vector
-
-
-def read_matrix(weights: WeightSource, name: str, architecture: Architecture) -> Tensor:
-    """A whole parameter as [out, in], with QKV's rows in GPT-2's order: (3, head, head size)."""
-    matrix = model_matrices(architecture)[name]
-    values = weights.read(Region(name, range(matrix.rows), range(matrix.columns)))
-    if ".qkv_" in name:
-        return values.unflatten(0, (architecture.heads, 3, -1)).transpose(0, 1).flatten(0, 2)
-    return values
-
-
-def their_tensors(
-    weights: WeightSource, architecture: Architecture
-) -> Iterator[tuple[str, Tensor]]:
-    for name, matrix in model_matrices(architecture).items():
-        values = read_matrix(weights, name, architecture)
-        values = values.T if _is_transposed(name, matrix) else values
-        values = values[:, 0] if matrix.vector else values
-        yield f"transformer.{their_name(name)}", values.contiguous()
+def read_pieces(
+    weights: WeightSource, architecture: Architecture, name: str
+) -> Iterator[tuple[Piece, Tensor]]:
+    """A matrix's foreign tensors, each as [out, in] or as a vector."""
+    matrix = architecture.matrices()[name]
+    whole = weights.read(Region(name, range(matrix.rows), range(matrix.columns)))
+    whole = whole[:, 0] if matrix.vector else whole
+    for piece in architecture.pieces(name):
+        yield piece, whole if piece.rows is None else whole[piece.rows]
 
 
 def their_config(architecture: Architecture, dropout: float, eos_id: int) -> dict[str, Any]:
-    return {
-        "architectures": ["GPT2LMHeadModel"],
-        "model_type": "gpt2",
-        "dtype": "float32",
-        "n_layer": architecture.layers,
-        "n_embd": architecture.hidden,
-        "n_head": architecture.heads,
-        "n_positions": architecture.context,
-        "vocab_size": architecture.vocab_size,
-        "activation_function": "gelu_new",
-        "layer_norm_epsilon": 1e-5,
-        "tie_word_embeddings": True,
-        **dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), dropout),
-        # In training, every document follows the end token of the one before.
-        **dict.fromkeys(("bos_token_id", "eos_token_id"), eos_id),
-    }
+    # In training, every document follows the end token of the one before.
+    return architecture.to_config(dropout) | {"bos_token_id": eos_id, "eos_token_id": eos_id}
 
 
 def write_weights(
     weights: WeightSource, architecture: Architecture, folder: Path, shard_bytes: int = _SHARD_BYTES
 ) -> None:
     """Write safetensors, holding one shard in memory at a time."""
-    shards: list[list[int]] = [[]]
-    for matrix in model_matrices(architecture).values():
+    shards: list[dict[str, int]] = [{}]
+    for name, matrix in architecture.matrices().items():
         size = 4 * matrix.rows * matrix.columns
-        if shards[-1] and sum(shards[-1]) + size > shard_bytes:
-            shards.append([])
-        shards[-1].append(size)
-    total = sum(map(sum, shards))
-    tensors = their_tensors(weights, architecture)
-    files: dict[str, str] = {}
+        if shards[-1] and sum(shards[-1].values()) + size > shard_bytes:
+            shards.append({})
+        shards[-1][name] = size
+    total, files = 4 * architecture.parameters, dict[str, str]()
     with Progress("export", total, "B") as progress:
         for number, sizes in enumerate(shards, 1):
             part = f"-{number:05d}-of-{len(shards):05d}" if len(shards) > 1 else ""
-            shard = dict(next(tensors) for _ in sizes)
+            shard = {
+                piece.name: (values.t() if piece.transposed else values).contiguous()
+                for name in sizes
+                for piece, values in read_pieces(weights, architecture, name)
+            }
             save_file(shard, folder / f"model{part}.safetensors", metadata={"format": "pt"})
             files |= dict.fromkeys(shard, f"model{part}.safetensors")
             shard.clear()
-            progress.advance(sum(sizes))
+            progress.advance(sum(sizes.values()))
     if len(shards) > 1:
         index = {"metadata": {"total_size": total}, "weight_map": files}
         (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=1))
@@ -110,40 +71,36 @@ class HuggingFaceWeights:
 
     def __init__(self, folder: Path, architecture: Architecture) -> None:
         self._folder, self._architecture = folder, architecture
-        self._matrices = model_matrices(architecture)
+        self._matrices = architecture.matrices()
         self._tensors: dict[str, Any] = {}
         for path in sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin")):
-            self._tensors |= {k.removeprefix("transformer."): v for k, v in _open(path).items()}
+            self._tensors |= _open(path)
 
     def read(self, region: Region) -> Tensor:
-        if ".qkv_" not in region.name:
-            return self._stored(region.name, region.rows, region.columns)
-        hidden = self._architecture.hidden
-        size = hidden // self._architecture.heads
-        first, last = region.rows.start // (3 * size), -(-region.rows.stop // (3 * size))
-        thirds = [
-            self._stored(region.name, range(at + first * size, at + last * size), region.columns)
-            for at in (0, hidden, 2 * hidden)
-        ]
-        by_head = torch.stack([third.unflatten(0, (-1, size)) for third in thirds], 1).flatten(0, 2)
-        return by_head[region.rows.start - first * 3 * size :][: len(region.rows)]
+        pieces, rows = self._architecture.pieces(region.name), region.rows
+        values = torch.empty(len(rows), len(region.columns))
+        for piece in pieces:
+            if piece.rows is None:
+                return self._stored(piece, region)
+            theirs = np.flatnonzero((piece.rows >= rows.start) & (piece.rows < rows.stop))
+            for run in filter(len, np.split(theirs, np.flatnonzero(np.diff(theirs) > 1) + 1)):
+                there = replace(region, rows=range(run[0], run[-1] + 1))
+                values[piece.rows[run] - rows.start] = self._stored(piece, there)
+        return values
 
-    def _stored(self, name: str, rows: range, columns: range) -> Tensor:
-        matrix, theirs = self._matrices[name], their_name(name)
-        if theirs not in self._tensors:
-            raise UserError(f"model.init_from: the weights in {self._folder} lack {theirs}.")
-        stored = self._tensors[theirs]
-        down, across = slice(rows.start, rows.stop), slice(columns.start, columns.stop)
-        if matrix.vector:
+    def _stored(self, piece: Piece, region: Region) -> Tensor:
+        # A model saved without its head lacks the first part of each name.
+        stored = self._tensors.get(piece.name, self._tensors.get(piece.name.partition(".")[2]))
+        if stored is None:
+            raise UserError(f"model.init_from: the weights in {self._folder} lack {piece.name}.")
+        down, across = (slice(axis.start, axis.stop) for axis in (region.rows, region.columns))
+        if self._matrices[region.name].vector:
             values = stored[down][:, None]
         else:
-            values = (
-                stored[across, down].T if _is_transposed(name, matrix) else stored[down, across]
-            )
-        if values.shape != (len(rows), len(columns)):
-            raise UserError(
-                f"model.init_from: {theirs} in {self._folder} does not fit config.json."
-            )
+            values = stored[across, down].T if piece.transposed else stored[down, across]
+        if values.shape != (len(region.rows), len(region.columns)):
+            problem = f"{piece.name} in {self._folder} does not fit config.json."
+            raise UserError(f"model.init_from: {problem}")
         return values.float()
 
 

@@ -1,22 +1,14 @@
-"""A GPT-2's files, in a folder or on the Hub: which are needed, and whether we can train it."""
+"""A model's files, in a folder or on the Hub: which are needed, and whether we can train it."""
 
 import json
 from pathlib import Path
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
-from fugaku_llm.progress import log
+from fugaku_llm.model.families import FAMILIES
 
 _SMALL_FILES = ["config.json", "tokenizer*", "special_tokens_map.json", "vocab.json", "merges.txt"]
 _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
-_REQUIRED = {
-    "layer_norm_epsilon": 1e-5,
-    "scale_attn_weights": True,
-    "scale_attn_by_inverse_layer_idx": False,
-    "add_cross_attention": False,
-    "tie_word_embeddings": True,
-}
-_TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 
 
 def problem(message: str) -> UserError:
@@ -27,27 +19,14 @@ def read_architecture(folder: Path) -> Architecture:
     path = folder / "config.json"
     try:
         config = json.loads(path.read_bytes())
-        if config.get("model_type") != "gpt2":
-            raise problem(f"{path} describes a {config.get('model_type')} model, not a GPT-2.")
-        architecture = Architecture(
-            layers=config["n_layer"],
-            hidden=config["n_embd"],
-            heads=config["n_head"],
-            context=config["n_positions"],
-            vocab_size=config["vocab_size"],
-        )
-    except (OSError, ValueError, KeyError, AttributeError) as error:
-        raise problem(f"{path} is not a GPT-2's config ({error!r}).") from None
-    for key, value in (_REQUIRED | {"n_inner": 4 * architecture.hidden}).items():
-        if config.get(key) not in (None, value):
-            raise problem(f"{path} sets {key} to {config[key]}; only {value} is supported.")
-    activation = config.get("activation_function", "gelu_new")
-    if activation == "gelu":
-        # Megatron's converter writes this for models, Fugaku-LLM among them, trained with tanh.
-        log.warning("%s asks for the exact GELU. Training uses its tanh approximation.", path)
-    elif activation not in _TANH_GELUS:
-        raise problem(f"{path} uses the activation {activation}; only GELU is supported.")
-    return architecture
+        if (family := config.get("model_type")) not in FAMILIES:
+            known = " or ".join(each.title for each in FAMILIES.values())
+            raise UserError(f"{path} describes a {family} model, not a {known}.")
+        return FAMILIES[family].from_config(config, path)
+    except UserError as error:
+        raise problem(str(error)) from None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise problem(f"{path} is not a model's config ({error!r}).") from None
 
 
 def model_files(folder: Path) -> list[Path]:

@@ -17,15 +17,14 @@ def figures_of(
     estimate: Estimate, machine: Machine | None, nodes: int | None, vocabulary_given: bool
 ) -> Figures:
     work, hardware = estimate.work, estimate.hardware
-    model = work.architecture
+    model, padded_size = work.architecture, work.words * work.parallel.tensor
     figures = {
         "format_version": 1,
         "name": estimate.settings.name,
         "machine": hardware.name,
         "basis": "modelled",
         "parameters": work.parameters,
-        "model": model.model_dump()
-        | {"padded_vocab_size": model.padded_vocab_size(work.parallel.tensor)},
+        "model": model.model_dump(exclude={"family"}) | {"padded_vocab_size": padded_size},
         "steps": estimate.steps,
         "tokens": estimate.tokens,
         **_layout(estimate),

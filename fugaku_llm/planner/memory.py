@@ -59,13 +59,9 @@ def stage_memory(work: Workload, stage: Stage) -> RankMemory:
 
 def _kept_by_block(work: Workload) -> float:
     """What a block keeps for its backward pass, for one micro-batch."""
-    tensor, stream = work.parallel.tensor, work.stream_bytes
-    if work.tuned:
-        # Both norms' inputs; queries, keys, values and attention's output; GELU's input.
-        return stream * (2 + 8 / tensor)
-    # PyTorch also keeps the outputs of the norms and of GELU.
-    kept = stream * (4 + 12 / tensor)
-    if work.dropout:
+    cost, stream = work.architecture.block_cost, work.stream_bytes
+    kept = work.streams(cost.kept if work.tuned else cost.kept_by_torch)
+    if work.dropout and not work.tuned:
         # Probabilities before and after dropout, masks of a byte a value, and the holes that
         # hashing those leaves in the heap.
         kept += work.scores * (4 + work.value_bytes + 1 + 8) + 2 * stream / work.value_bytes
@@ -74,8 +70,8 @@ def _kept_by_block(work: Workload) -> float:
 
 def _passing(work: Workload, stage: Stage) -> int:
     """What exists only while one block, or the loss, is being computed."""
-    stream = work.stream_bytes
-    block = stream * (4 + 8 / work.parallel.tensor) + stage.recomputes * _kept_by_block(work)
+    stream, cost = work.stream_bytes, work.architecture.block_cost
+    block = work.streams(cost.passing) + stage.recomputes * _kept_by_block(work)
     if work.dropout and not work.tuned:
         block += 20 * work.scores
     if not stage.last:
@@ -114,7 +110,7 @@ def _buffers(work: Workload, stage: Stage, activations: int) -> int:
 
 def export_memory(architecture: Architecture) -> int:
     """Export holds one file at a time, and copies of the matrix that it is putting together."""
-    matrix = 4 * architecture.hidden * max(4 * architecture.hidden, architecture.vocab_size)
+    matrix = 4 * max(each.rows * each.columns for each in architecture.matrices().values())
     file = min(4 * architecture.parameters, max(_EXPORT_FILE_BYTES, matrix))
     return _SCORING_RUNTIME_BYTES + file + 2 * matrix
 

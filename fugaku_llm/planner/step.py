@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from fugaku_llm.planner.workload import Stage, Workload
 # Fitted to runs on x86, whose table is in docs/planner.md.
 _ATTENTION_SHARE_OF_GEMM = 0.55
 _TORCH_SHARE_OF_GEMM = 0.5
-_CALLS_PER_BLOCK = 22
 _CALLS_PER_MICRO_BATCH = 40
 _CALLS_PER_STEP = 40
 _HOOK_CALLS_PER_BLOCK = {1: 12, 2: 36, 3: 400}
@@ -96,20 +95,21 @@ class _Costs:
         self._fabric = replace(hardware.fabric, added_bytes_per_second=self._speed / 3)
         self._per_node = hardware.ranks_per_node(work)
 
-    def compute(self, stage: Stage) -> float:
-        """Of one micro-batch, forward and backward."""
+    @cached_property
+    def _block(self) -> float:
         work, model, tensor = self._work, self._work.architecture, self._parallel.tensor
-        attention = 6 * model.hidden * model.context
-        flop = model.block_flop_per_token + attention * (1 / _ATTENTION_SHARE_OF_GEMM - 1)
-        traffic = work.stream_bytes * (16 + 16 / tensor + 8 * (tensor > 1 or work.dropout > 0))
+        slower = model.attention_flop_per_token * (1 / _ATTENTION_SHARE_OF_GEMM - 1)
+        traffic = work.streams(model.block_cost.traffic)
+        traffic += 8 * work.stream_bytes * (tensor > 1 or work.dropout > 0)
         if work.dropout and not work.tuned:
             traffic += 200 * work.scores
-        block = (
-            work.tokens * flop / tensor / self._flops
-            + traffic / self._speed
-            + _CALLS_PER_BLOCK * self._call
-        )
-        seconds = stage.blocks * block * (4 / 3 if stage.recomputes else 1)
+        products = work.tokens * (model.block_flop_per_token + slower) / tensor / self._flops
+        return products + traffic / self._speed + model.block_cost.calls * self._call
+
+    def compute(self, stage: Stage) -> float:
+        """Of one micro-batch, forward and backward."""
+        work = self._work
+        seconds = stage.blocks * self._block * (4 / 3 if stage.recomputes else 1)
         if stage.last:
             seconds += 6 * work.tokens * work.table_parameters / self._flops
             seconds += work.tokens * work.words * (8 if work.tuned else 100) / self._speed
@@ -147,7 +147,7 @@ class _Costs:
         work, zero = self._work, self._parallel.zero
         # The loss, the norm and the verdict on it.
         seconds = 3 * self._among_copies("all_reduce", 8) + self._among_tensor(8)
-        if stage.first != stage.last:
+        if stage.first != stage.last and work.architecture.tied:
             seconds += self._collective("all_reduce", 4 * work.table_parameters, 2, 1, 1)
         if zero < 3:
             seconds += self._among_copies("all_gather", work.value_bytes * stage.parameters)

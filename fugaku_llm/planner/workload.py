@@ -11,6 +11,8 @@ from fugaku_llm.config.tokenizer import TokenizerSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.families import architecture_for
+from fugaku_llm.model.matrix import Matrices, padded
 
 # Languages share pieces. Of the 60,000 behind llm-jp's tokenizer 2.2, merging left 48,586.
 _KEPT_BY_MERGING = 48_586 / 60_000
@@ -58,25 +60,19 @@ class Workload:
     def of(cls, settings: Settings, inherited: Architecture | None = None) -> Self:
         """`inherited` is the model that `model.init_from` names, which the config does not tell."""
         model = settings.model
-        if inherited:
-            context = model.context or inherited.context
-            architecture = inherited.model_copy(update={"context": context})
-        elif model.init_from:
+        if model.init_from and not inherited:
             raise UserError(
                 f"model.init_from: the size of {model.init_from} is unknown until it has been "
                 "downloaded. Run the target `tokenizer` first, or name a local folder."
             )
-        else:
-            shape = model.model_dump(include=set(Architecture.model_fields))
-            architecture = Architecture(**shape, vocab_size=expected_vocab_size(settings.tokenizer))
+        architecture = architecture_for(model, inherited or expected_vocab_size(settings.tokenizer))
         return cls(architecture, settings.train, settings.parallel, model.dropout)
 
     @property
     def parameters(self) -> int:
         """Of the whole model, with the padding of its vocabulary."""
-        model = self.architecture
-        padding = model.padded_vocab_size(self.parallel.tensor) - model.vocab_size
-        return model.parameters + padding * model.hidden
+        size = self.words * self.parallel.tensor
+        return self.architecture.model_copy(update={"vocab_size": size}).parameters
 
     @cached_property
     def micro_batch(self) -> int:
@@ -121,7 +117,7 @@ class Workload:
     def keeps_packed_weights(self) -> bool:
         return self.tuned and self.parallel.zero < 3 and self.micro_batches > 1
 
-    @property
+    @cached_property
     def bucket(self) -> int:
         """How many gradients DeepSpeed's own optimizers reduce at a time."""
         share = self.architecture.parameters // (self.parallel.tensor * self.parallel.pipeline)
@@ -130,7 +126,7 @@ class Workload:
     @cached_property
     def words(self) -> int:
         """One tensor rank's rows of the token table."""
-        return self.architecture.padded_vocab_size(self.parallel.tensor) // self.parallel.tensor
+        return padded(self.architecture.vocab_size, self.parallel.tensor) // self.parallel.tensor
 
     @property
     def table_parameters(self) -> int:
@@ -138,9 +134,16 @@ class Workload:
 
     @cached_property
     def block_parameters(self) -> int:
-        """On one tensor rank. Norms and the two output biases are not divided."""
-        hidden = self.architecture.hidden
-        return (12 * hidden**2 + 7 * hidden) // self.parallel.tensor + 6 * hidden
+        return self._share(self.architecture.block_matrices())
+
+    def _share(self, matrices: Matrices) -> int:
+        """How many of their values one tensor rank holds."""
+        shares = (matrix.share(0, self.parallel.tensor) for matrix in matrices.values())
+        return sum(len(rows) * len(columns) for rows, columns in shares)
+
+    def streams(self, count: tuple[int, int]) -> float:
+        """A pair of `BlockCost` in bytes."""
+        return self.stream_bytes * (count[0] + count[1] / self.parallel.tensor)
 
     @cached_property
     def stages(self) -> list[Stage]:
@@ -149,11 +152,9 @@ class Workload:
         stages = []
         for number, blocks in enumerate(_blocks_per_stage(model, count, recomputing)):
             first, last = number == 0, number == count - 1
-            parameters = (
-                blocks * self.block_parameters
-                + (first or last) * self.table_parameters
-                + (first * model.context + last * 2) * model.hidden
-            )
+            ends = model.input_matrices() if first else {}
+            ends |= model.output_matrices() if last else {}
+            parameters = blocks * self.block_parameters + self._share(ends)
             in_flight = min(count - number, self.micro_batches)
             recomputes = number in recomputing
             stages.append(Stage(number, blocks, recomputes, first, last, parameters, in_flight))

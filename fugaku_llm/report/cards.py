@@ -197,10 +197,11 @@ def _card(plan: Plan, name: str, model: Artifact, scores: Artifact | None) -> st
     settings, instruct = plan.settings, plan.instruct if name == "instruct" else None
     instructions = [source.files for source in instruct.section.sources] if instruct else []
     kind = "tuned to follow instructions" if instruct else "which continues text"
+    family = plan.train.open(settings)[0].title
     parts = [
         _metadata(plan, [*settings.sources, *instructions]),
         f"# {_text(settings.name)}{'-instruct' if instruct else ''}",
-        f"A model of Fugaku-LLM's GPT-2 architecture, {kind}. The fugaku-llm workflow made it, "
+        f"A model of the {family} architecture, {kind}. The fugaku-llm workflow made it, "
         f"as `{model.path.name}`. It is not the Fugaku-LLM that was released in 2024.",
         f"Licence of the weights: {_text(settings.export.licence or 'not stated')}.",
         "## Use",

@@ -4,10 +4,13 @@ import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, SerializeAsAny
 
 from fugaku_llm.config.base import Record
 from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.families import architecture_of
 from fugaku_llm.store import read_json, write_json
 from fugaku_llm.store.atomic import remove
 
@@ -16,7 +19,7 @@ class RunFacts(Record):
     """What someone needs to use a run's checkpoints without its config."""
 
     digest: str
-    architecture: Architecture
+    architecture: Annotated[SerializeAsAny[Architecture], BeforeValidator(architecture_of)]
     steps: int
     tokenizer_checksum: str
     token_counts_digest: str

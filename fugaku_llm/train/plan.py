@@ -1,11 +1,11 @@
 """What names a training run, and the model that it trains."""
 
 from fugaku_llm.config.base import Record
-from fugaku_llm.config.model import ModelSettings
 from fugaku_llm.config.run import Settings
 from fugaku_llm.config.train import PLACEMENT_KEYS, TrainSettings
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.families import architecture_for
 from fugaku_llm.progress import log
 from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.store import Artifact
@@ -29,20 +29,14 @@ class TrainPlan(Record):
 
     def open(self, settings: Settings) -> tuple[Architecture, Mixture]:
         """The model's size and its data, once the shards exist."""
-        architecture = self._architecture(settings.model, self.mixture.facts()["vocab_size"])
-        return architecture, Mixture(self.mixture, architecture.context, settings.train.seed)
-
-    def _architecture(self, model: ModelSettings, vocab_size: int) -> Architecture:
-        if self.start is None:
-            shape = model.model_dump(include=set(Architecture.model_fields))
-            return Architecture(**shape, vocab_size=vocab_size)
-        inherited = self.start.architecture()
-        if vocab_size > inherited.vocab_size:
+        model, pieces = settings.model, self.mixture.facts()["vocab_size"]
+        architecture = architecture_for(model, self.start.architecture() if self.start else pieces)
+        if pieces > architecture.vocab_size:
             raise UserError(
-                f"model.init_from: the tokenizer of {model.init_from} has {vocab_size} pieces, "
-                f"but its model has only {inherited.vocab_size}. They do not belong together."
+                f"model.init_from: the tokenizer of {model.init_from} has {pieces} pieces, "
+                f"but its model has only {architecture.vocab_size}. They do not belong together."
             )
-        return inherited.model_copy(update={"context": model.context or inherited.context})
+        return architecture, Mixture(self.mixture, architecture.context, settings.train.seed)
 
 
 def _implied_keys(train: TrainSettings) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import torch
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.kernels import Kernels
 from fugaku_llm.model.architecture import Architecture
-from fugaku_llm.model.layers import GPT, Blueprint, share_of
+from fugaku_llm.model.layers import Blueprint, share_of, whole_model
 from fugaku_llm.model.weights import WeightSource
 from fugaku_llm.shards.data import Samples
 from fugaku_llm.train.engine.base import parameter_groups
@@ -21,7 +21,7 @@ def train_in_one_process(
     samples: Samples,
 ) -> list[tuple[float, float]]:
     """Each step's loss and gradient norm, with the global batch in one piece."""
-    model = GPT(Blueprint(architecture, Kernels(), dropout=dropout, seed=train.seed))
+    model = whole_model(Blueprint(architecture, Kernels(), dropout=dropout, seed=train.seed))
     for parameter in model.parameters():
         for region, values in share_of(parameter).tiles(0, parameter.detach().view(-1)):
             values.copy_(weights.read(region))

@@ -11,6 +11,7 @@ from fugaku_llm.config.parallel import layout_problem
 from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.families import architecture_of
 from fugaku_llm.model.huggingface_files import download, model_files, problem, read_architecture
 from fugaku_llm.progress import log
 from fugaku_llm.store import (
@@ -39,7 +40,7 @@ class StartingPoint(Record):
         return self.artifact.path / "checkpoint"
 
     def architecture(self) -> Architecture:
-        return Architecture.model_validate(self.artifact.facts()["architecture"])
+        return architecture_of(self.artifact.facts()["architecture"])
 
     def known_architecture(self) -> Architecture | None:
         """Even before the weights are in the store. None for a Hub model not yet downloaded."""

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fugaku_llm.config.model import ModelSettings
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.families import architecture_for
 from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.launch.supervisor import launch
 
@@ -26,13 +28,9 @@ class Trial:
     @classmethod
     def of(cls, train: TrainSettings, parallel: ParallelSettings, dropout: float) -> "Trial":
         heads = parallel.tensor * (2 if parallel.tensor < 3 else 1)
-        architecture = Architecture(
-            layers=parallel.pipeline + 2,
-            hidden=12 * heads,
-            heads=heads,
-            context=16,
-            vocab_size=128 * parallel.tensor - 27,
-        )
+        layers = parallel.pipeline + 2
+        shape = ModelSettings(layers=layers, hidden=12 * heads, heads=heads, context=16)
+        architecture = architecture_for(shape, 128 * parallel.tensor - 27)
         small = TrainSettings(
             steps=20,
             global_batch=4 * parallel.data,

@@ -12,9 +12,9 @@ from fugaku_llm.bench.step.peers import LeanGPT, TransformersGPT
 from fugaku_llm.errors import UserError
 from fugaku_llm.kernels.block_sizes import tuned_library
 from fugaku_llm.kernels.library import Library
-from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.gpt2 import GPT2
 
-TOY = Architecture(layers=2, hidden=24, heads=4, context=16, vocab_size=256)
+TOY = GPT2(layers=2, hidden=24, heads=4, context=16, vocab_size=256)
 
 
 @pytest.fixture

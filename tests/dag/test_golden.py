@@ -7,7 +7,7 @@ import pytest
 from fugaku_llm.config.load import load_settings, merge
 from fugaku_llm.config.train import PLACEMENT_KEYS, TrainSettings
 from fugaku_llm.dag.plan import Plan
-from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.model.weights import RandomWeights, Region
 
 CONFIG = {
@@ -95,7 +95,7 @@ def test_the_defaults_that_the_hashes_leave_out(workdir):
 
 
 def test_the_initial_weights():
-    model = Architecture(layers=1, hidden=8, heads=1, context=8, vocab_size=300)
+    model = GPT2(layers=1, hidden=8, heads=1, context=8, vocab_size=300)
     values = RandomWeights(model, seed=1, std=1.0).read(Region("tokens", range(99, 100), range(3)))
     assert values[0].tolist() == pytest.approx([-0.0413228, -0.3718834, 1.2310836])
 

@@ -10,7 +10,7 @@ import torch
 
 from fugaku_llm.config.load import load_settings, merge
 from fugaku_llm.dag.stages.instruct import plan_instruct
-from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.model.huggingface import their_config, write_weights
 from fugaku_llm.model.weights import RandomWeights
 from fugaku_llm.shards.examples import write_examples
@@ -71,7 +71,7 @@ class _Noisy:
 def export_random(folder, tokenizer, hidden=24, std=0.02, padding=0):
     torch.manual_seed(0)
     size = tokenizer.vocab_size + padding
-    model = Architecture(layers=2, hidden=hidden, heads=2, context=CONTEXT, vocab_size=size)
+    model = GPT2(layers=2, hidden=hidden, heads=2, context=CONTEXT, vocab_size=size)
     folder.mkdir(parents=True)
     write_weights(_Noisy(RandomWeights(model, 1, std)), model, folder, shard_bytes=50_000)
     (folder / "config.json").write_text(json.dumps(their_config(model, 0.0, tokenizer.eos_id)))

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from fugaku_llm.kernels import select_kernels
-from fugaku_llm.model.architecture import Architecture
-from fugaku_llm.model.layers import GPT, Blueprint
+from fugaku_llm.model.gpt2 import GPT2
+from fugaku_llm.model.layers import Blueprint, whole_model
 from fugaku_llm.shards.examples import encode_example
 from fugaku_llm.store import Artifact
 from fugaku_llm.tokenizer.chat import encode_prompt, prompt_text
@@ -29,15 +29,15 @@ def _records(workdir):
 @pytest.mark.parametrize("kernels", ["tuned", "torch"])
 def test_prompt_tokens_give_no_gradient(kernels):
     pairs = torch.from_numpy(encode_example(tokenizer(), turns("the cat?", "猫は歩く"))).long()
-    size = Architecture(layers=1, hidden=16, heads=2, context=len(pairs), vocab_size=420)
+    size = GPT2(layers=1, hidden=16, heads=2, context=len(pairs), vocab_size=420)
     chosen = select_kernels(kernels, dtype=torch.float32, device="cpu", threads=1)
-    model = GPT(Blueprint(size, chosen))
+    model = whole_model(Blueprint(size, chosen))
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter)
     inputs, targets = pairs.T[:, None].contiguous()
-    states, *rest = model.body(model.tokens((inputs, targets, torch.tensor([0]))))
+    states, *rest = model[:-1]((inputs, targets, torch.tensor([0])))
     states.retain_grad()
-    model.tokens((states, *rest), as_head=True).backward()
+    model[-1]((states, *rest)).backward()
     # The state of the prompt's last token predicts the response's first.
     first = len(tokenizer().encode(FORMAT.format("the cat?"))) - 1
     pulled = states.grad[0].abs().sum(dim=1)

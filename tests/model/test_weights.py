@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
-from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.model.huggingface import HuggingFaceWeights, their_config, write_weights
-from fugaku_llm.model.weights import RandomWeights, Region, Share, model_matrices
+from fugaku_llm.model.matrix import Matrix
+from fugaku_llm.model.weights import RandomWeights, Region, Share
 
-MODEL = Architecture(layers=2, hidden=24, heads=3, context=8, vocab_size=150)
-MATRICES = model_matrices(MODEL)
+MODEL = GPT2(layers=2, hidden=24, heads=3, context=8, vocab_size=150)
+MATRICES = MODEL.matrices()
 
 
 class Noise:
@@ -46,7 +47,7 @@ def test_tiles_cover_a_run_exactly_once_and_skip_padding(rows, columns, real_row
     places = [(row, column) for row in rows for column in columns]
     run = data.draw(spans(len(places)))
     flat = torch.arange(run.start, run.stop)
-    tiles = list(Share(Region("x", rows, columns), real_rows).tiles(run.start, flat))
+    tiles = list(Share(Region("x", rows, columns), Matrix(real_rows)).tiles(run.start, flat))
     found = [
         ((row, column), int(values[i, j]))
         for region, values in tiles

@@ -10,17 +10,17 @@ import torch
 from safetensors.numpy import load_file
 
 from fugaku_llm.kernels import Kernels
-from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.gguf import write_gguf
+from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.model.huggingface import their_config, write_weights
-from fugaku_llm.model.layers import GPT, Blueprint, share_of
+from fugaku_llm.model.layers import Blueprint, share_of, whole_model
 from fugaku_llm.model.tensor_parallel import TensorGroup
-from fugaku_llm.model.weights import RandomWeights, Region, model_matrices
+from fugaku_llm.model.weights import RandomWeights, Region
 from fugaku_llm.tokenizer.huggingface import write_huggingface
 from fugaku_llm.train.engine.base import parameter_groups
 from tests.instruct.support import tokenizer
 
-MODEL = Architecture(layers=2, hidden=24, heads=2, context=16, vocab_size=500)
+MODEL = GPT2(layers=2, hidden=24, heads=2, context=16, vocab_size=500)
 
 
 def checksum(array):
@@ -32,17 +32,17 @@ class Numbered:
 
     def read(self, region):
         rows, columns = torch.tensor(region.rows), torch.tensor(region.columns)
-        number = list(model_matrices(MODEL)).index(region.name)
+        number = list(MODEL.matrices()).index(region.name)
         return (number * 2**17 + rows[:, None] * 128 + columns).float()
 
 
 def test_every_parameter(pinned):
-    model = GPT(Blueprint(MODEL, Kernels(), TensorGroup(rank=1, size=2)))
+    model = whole_model(Blueprint(MODEL, Kernels(), TensorGroup(rank=1, size=2)))
     weights, found = RandomWeights(MODEL, seed=3, std=0.02), {}
     for group in parameter_groups(model, 0.1):
         for parameter in group["params"]:
             share = share_of(parameter).region
-            matrix = model_matrices(MODEL)[share.name]
+            matrix = MODEL.matrices()[share.name]
             whole = weights.read(Region(share.name, range(matrix.rows), range(matrix.columns)))
             found[share.name] = {
                 "share": [list(parameter.shape), share.rows.start, share.columns.start],
@@ -55,7 +55,7 @@ def test_every_parameter(pinned):
 
 def test_the_loss_under_dropout():
     """Each site's number seeds its masks."""
-    model = GPT(Blueprint(MODEL, Kernels(), dropout=0.3, seed=3))
+    model = whole_model(Blueprint(MODEL, Kernels(), dropout=0.3, seed=3))
     weights = RandomWeights(MODEL, seed=3, std=0.5)
     for parameter in model.parameters():
         for region, values in share_of(parameter).tiles(0, parameter.detach().view(-1)):

@@ -7,13 +7,13 @@ import numpy as np
 
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
-from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.planner.workload import Workload
 from fugaku_llm.train.launch.supervisor import launch
 
 
 def workload(layers, hidden, context, vocab_size, dropout=0.0, **settings):
-    model = Architecture(
+    model = GPT2(
         layers=layers, hidden=hidden, heads=hidden // 64, context=context, vocab_size=vocab_size
     )
     train = {key: settings.pop(key) for key in TrainSettings.model_fields if key in settings}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from fugaku_llm.bundle import ROOT
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.kernels import Kernels
-from fugaku_llm.model.layers import GPT, Blueprint
+from fugaku_llm.model.layers import Blueprint, whole_model
 from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.planner.memory import rank_memory, stage_memory
 from fugaku_llm.planner.workload import Workload
@@ -37,8 +37,8 @@ def test_the_stages_hold_what_the_real_model_does(layers, tensor, pipeline, voca
     pipeline = min(pipeline, layers)
     work = workload(layers, 384, 8, vocab_size, tensor=tensor, pipeline=pipeline)
     with torch.device("meta"):
-        model = GPT(Blueprint(work.architecture, Kernels(), TensorGroup(size=tensor)))
-    tied_copy = model.tokens.weight.numel() * (pipeline > 1)
+        model = whole_model(Blueprint(work.architecture, Kernels(), TensorGroup(size=tensor)))
+    tied_copy = model[0].weight.numel() * (pipeline > 1)
     real = sum(parameter.numel() for parameter in model.parameters()) + tied_copy
     assert sum(stage.parameters for stage in work.stages) == real
 

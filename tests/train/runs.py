@@ -9,7 +9,7 @@ import psutil
 import torch
 
 from fugaku_llm.config.load import load_settings, merge
-from fugaku_llm.model.weights import Region, model_matrices
+from fugaku_llm.model.weights import Region
 from fugaku_llm.train.checkpoints.reader import open_verified
 from fugaku_llm.train.launch.supervisor import launch
 from fugaku_llm.train.metrics import read_metrics
@@ -91,7 +91,7 @@ class Run:
 
     def weights(self):
         reader = open_verified(self.folder.checkpoint(self.folder.checkpoints()[-1]))
-        matrices = model_matrices(self.folder.facts().architecture)
+        matrices = self.folder.facts().architecture.matrices()
         regions = (Region(name, range(m.rows), range(m.columns)) for name, m in matrices.items())
         return torch.cat([reader.read(region).flatten() for region in regions])
 

@@ -64,7 +64,7 @@ def test_the_rank_at_fault_is_named_and_none_is_left(
 
 def poison(steps, trainer, rank):
     """On the last rank alone, send NaN back through the blocks in these steps."""
-    from fugaku_llm.model.layers import FinalNorm
+    from fugaku_llm.model.gpt2.layers import FinalNorm
 
     if trainer.steps_done == 0 and rank == torch.distributed.get_world_size() - 1:
         (norm,) = (m for m in trainer.engine.deepspeed.modules() if isinstance(m, FinalNorm))

@@ -10,12 +10,12 @@ import torch
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.evaluate.pretrained import load_model
-from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.model.huggingface import HuggingFaceWeights, their_config
 from fugaku_llm.store.contents import looks_whole
 from fugaku_llm.train.checkpoints.index import DamagedCheckpoint, Index, StoredFile
 
-SHAPE = Architecture(layers=1, hidden=8, heads=1, context=4, vocab_size=8)
+SHAPE = GPT2(layers=1, hidden=8, heads=1, context=4, vocab_size=8)
 
 
 class Trap:

@@ -10,10 +10,10 @@ import pytest
 
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
-from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.train.launch.supervisor import launch
 
-MODEL = Architecture(layers=24, hidden=512, heads=8, context=8, vocab_size=1024)
+MODEL = GPT2(layers=24, hidden=512, heads=8, context=8, vocab_size=1024)
 # Code that is paged in, activations and message buffers.
 FIXED_COST = 150e6
 LAYOUTS = [

@@ -7,10 +7,10 @@ import pytest
 
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
-from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.train.launch.supervisor import launch
 
-MODEL = Architecture(layers=2, hidden=12, heads=2, context=8, vocab_size=101)
+MODEL = GPT2(layers=2, hidden=12, heads=2, context=8, vocab_size=101)
 
 
 def sample(number):

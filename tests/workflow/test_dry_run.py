@@ -56,7 +56,8 @@ def test_run_takes_a_config_as_windows_saves_it(project):
 
 
 def test_planning_imports_nothing_slow():
-    code = "import sys, fugaku_llm.dag.driver, fugaku_llm.cli.status; print(*sys.modules)"
+    ours = "fugaku_llm.dag.snakemake.hosting, fugaku_llm.cli.status"
+    code = f"import sys, {ours}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "snakemake" in modules
     assert not {"torch", "deepspeed", "transformers", "datasets", "pandas"} & set(modules)

@@ -20,11 +20,11 @@ from fugaku_llm.collectives.topology import Topology
 from fugaku_llm.collectives.torus import format_shape
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
-from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.model.weights import RandomWeights
 from fugaku_llm.train.trainer import Trainer
 
-_MODEL = Architecture(layers=4, hidden=256, heads=4, context=256, vocab_size=8192)
+_MODEL = GPT2(layers=4, hidden=256, heads=4, context=256, vocab_size=8192)
 _STEPS = 3
 
 

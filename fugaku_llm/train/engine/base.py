@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import accumulate, repeat
-from typing import Any
+from itertools import accumulate, chain, repeat
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -14,14 +14,12 @@ from fugaku_llm.config.parallel import ParallelSettings, micro_batch_size
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.kernels.tuned import TunedKernels
 from fugaku_llm.model.layers import (
-    GPT,
-    Block,
     Blueprint,
-    FinalNorm,
     MicroBatch,
-    Positions,
-    TokenTable,
+    Table,
     share_of,
+    stage_layers,
+    whole_model,
 )
 from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.train.engine.sharded import ShardedOptimizer
@@ -80,24 +78,21 @@ def _tensor_group(topology: Any) -> TensorGroup:
     return mine
 
 
-class _StagedGPT(deepspeed.PipelineModule):
-    """Builds only this stage's layers, with the stages balanced by cost."""
+class _Stages(deepspeed.PipelineModule):
+    """Builds only this stage's layers."""
 
     def __init__(self, blueprint: Blueprint, parallel: ParallelSettings, topology: Any) -> None:
-        recomputing = parallel.recomputing_stages
-        blocks = blueprint.architecture.blocks_per_stage(parallel.pipeline, recomputing)
-        stages = [stage for stage, count in enumerate(blocks) for _ in range(count)]
-        spec, tied = _pipe.module.LayerSpec, _pipe.module.TiedLayerSpec
-        first = [tied("tokens", TokenTable, blueprint), spec(Positions, blueprint)]
-        middle = [spec(Block, blueprint, i, stage in recomputing) for i, stage in enumerate(stages)]
-        last = [
-            spec(FinalNorm, blueprint),
-            tied("tokens", TokenTable, blueprint, forward_fn=lambda f, x: f(x, as_head=True)),
+        stages = stage_layers(blueprint, parallel.pipeline, parallel.recomputing_stages)
+        self.parts = [0, *accumulate(map(len, stages))]
+        # Within one stage, tied layers simply hold the same parameter.
+        tied = blueprint.architecture.tied and len(stages) > 1
+        specs = [
+            _pipe.module.TiedLayerSpec("tokens", layer.func, *layer.args)
+            if tied and issubclass(cast(type, layer.func), Table)
+            else _pipe.module.LayerSpec(layer.func, *layer.args)
+            for layer in chain(*stages)
         ]
-        blocks[0] += len(first)
-        blocks[-1] += len(last)
-        self.parts = [0, *accumulate(blocks)]
-        super().__init__([*first, *middle, *last], topology=topology, loss_fn=_weighted)
+        super().__init__(specs, topology=topology, loss_fn=_weighted)
 
     def _partition_layers(self, method: str) -> None:
         self._set_bounds(self.parts[self.stage_id], self.parts[self.stage_id + 1])
@@ -113,8 +108,7 @@ def parameter_groups(model: nn.Module, weight_decay: float) -> list[dict[str, An
     matrices: list[nn.Parameter] = []
     vectors: list[nn.Parameter] = []
     for parameter in model.parameters():
-        spared = share_of(parameter).region.name.endswith(("_bias", "norm_weight"))
-        (vectors if spared else matrices).append(parameter)
+        (matrices if share_of(parameter).matrix.decays else vectors).append(parameter)
     return [
         {"params": matrices, "weight_decay": weight_decay},
         {"params": vectors, "weight_decay": 0.0},
@@ -137,12 +131,12 @@ class Engine:
         model: nn.Module
         with quietly():
             if self._staged:
-                model = staged = _StagedGPT(blueprint, parallel, topology)
+                model = staged = _Stages(blueprint, parallel, topology)
                 self.grid = staged.mpu()
             else:
                 self.grid = _pipe.topology.PipelineParallelGrid(topology)
                 with self._partitioning(config) if parallel.zero == 3 else nullcontext():
-                    model = GPT(blueprint, recompute=bool(parallel.recomputing_stages))
+                    model = whole_model(blueprint, parallel.recomputing_stages)
             groups = parameter_groups(model, train.weight_decay)
             self.deepspeed, self.optimizer, _, _ = deepspeed.initialize(
                 model=model,

@@ -1,0 +1,50 @@
+"""The terms in which a family declares its parameters."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+
+def padded(vocab_size: int, tensor: int) -> int:
+    """Megatron pads each rank's share of the vocabulary to 128, which suits every GEMM tile."""
+    return vocab_size + -vocab_size % (128 * tensor)
+
+
+class Matrix(NamedTuple):
+    """One parameter of the whole model, as [out, in]. A vector is a matrix of one column."""
+
+    rows: int
+    columns: int = 1
+    split: int | None = None
+    """The axis that tensor parallelism divides, if any."""
+    init: Literal["normal", "residual", "ones", "zeros"] = "normal"
+    """`residual` is a normal that shrinks with depth, for what adds to the residual stream."""
+    vector: bool = False
+    padded: bool = False
+    """Its rows are the vocabulary's."""
+
+    @property
+    def decays(self) -> bool:
+        return not self.vector
+
+    def share(self, rank: int, tensor: int) -> list[range]:
+        """The rows and columns that one of `tensor` ranks holds, padding included."""
+        axes = [range(padded(self.rows, tensor) if self.padded else self.rows), range(self.columns)]
+        if self.split is not None:
+            length = len(axes[self.split]) // tensor
+            axes[self.split] = axes[self.split][rank * length :][:length]
+        return axes
+
+
+Matrices = dict[str, Matrix]
+"""A name is the parameter's key in checkpoints and seeds its values, so it never changes."""
+
+
+class Piece(NamedTuple):
+    """A tensor of Transformers' or GGUF's, as some rows of one of our matrices."""
+
+    name: str
+    rows: np.ndarray | None = None
+    """Ours, in its order. By default all, as they are."""
+    transposed: bool = False
+    """Transformers keeps it as [in, out]."""
