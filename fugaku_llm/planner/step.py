@@ -11,6 +11,7 @@ from fugaku_llm.collectives.schedules import ALGORITHMS, Collective
 from fugaku_llm.collectives.topology import Grid
 from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.workload import Stage, Workload
+from fugaku_llm.train.engine.schedules import schedule_for, timeline
 
 # Fitted to runs on x86, whose table is in docs/planner.md.
 _ATTENTION_SHARE_OF_GEMM = 0.55
@@ -60,25 +61,15 @@ def sample_seconds(work: Workload, hardware: Hardware) -> float:
 
 
 def _pipeline(work: Workload, turns: list[float], hand_over: float) -> float:
-    """Plays DeepSpeed's schedule, in which neighbours wait for each other at every exchange."""
-    stages = len(turns)
-    played = min(work.micro_batches, stages + 1)
+    """Plays the schedule, in which neighbours wait for each other at every message."""
+    stages, played = len(turns), work.played_micro_batches
     forward = [t / (4 if s.recomputes else 3) for t, s in zip(turns, work.stages, strict=True)]
     clocks = [0.0] * stages
-
-    def due(ticks_since_first: int) -> bool:
-        return 0 <= ticks_since_first < 2 * played
-
-    # Stage s goes forward at ticks s, s + 2, ..., and backward from tick 2 * stages - 1 - s on.
-    for tick in range(2 * (played + stages - 1)):
-        for s in range(2 - tick % 2, stages, 2):
-            if messages := due(tick - s) + due(tick - 2 * stages + s):
-                clocks[s - 1] = clocks[s] = max(clocks[s - 1], clocks[s]) + messages * hand_over
-        for s in range(stages):
-            if (tick - s) % 2 == 0:
-                clocks[s] += due(tick - s) * forward[s]
-            elif due(tick - 2 * stages + 1 + s):
-                clocks[s] += turns[s] - forward[s]
+    for s, event in timeline(schedule_for(work.parallel), stages, played):
+        if event is None:
+            clocks[s - 1] = clocks[s] = max(clocks[s - 1], clocks[s]) + hand_over
+        else:
+            clocks[s] += forward[s] if event.kind == "forward" else turns[s] - forward[s]
     # Once the pipeline is full, it goes at its slowest stage's pace.
     pace = max(t + 2 * hand_over * ((s > 0) + (s < stages - 1)) for s, t in enumerate(turns))
     return max(clocks) + (work.micro_batches - played) * pace

@@ -13,6 +13,7 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.families import architecture_for
 from fugaku_llm.model.matrix import Matrices, padded
+from fugaku_llm.train.engine.schedules import most_in_flight, schedule_for
 
 # Languages share pieces. Of the 60,000 behind llm-jp's tokenizer 2.2, merging left 48,586.
 _KEPT_BY_MERGING = 48_586 / 60_000
@@ -84,6 +85,11 @@ class Workload:
         return self.train.global_batch // (self.parallel.data * self.micro_batch)
 
     @property
+    def played_micro_batches(self) -> int:
+        """Enough to fill the pipeline. Further ones only repeat its steady state."""
+        return min(self.micro_batches, self.parallel.pipeline + 1)
+
+    @property
     def tokens(self) -> int:
         """In a micro-batch."""
         return self.micro_batch * self.architecture.context
@@ -148,14 +154,14 @@ class Workload:
     @cached_property
     def stages(self) -> list[Stage]:
         model, count = self.architecture, self.parallel.pipeline
-        recomputing = self.parallel.recomputing_stages
+        recomputing, schedule = self.parallel.recomputing_stages, schedule_for(self.parallel)
         stages = []
         for number, blocks in enumerate(_blocks_per_stage(model, count, recomputing)):
             first, last = number == 0, number == count - 1
             ends = model.input_matrices() if first else {}
             ends |= model.output_matrices() if last else {}
             parameters = blocks * self.block_parameters + self._share(ends)
-            in_flight = min(count - number, self.micro_batches)
+            in_flight = most_in_flight(schedule, number, count, self.played_micro_batches)
             recomputes = number in recomputing
             stages.append(Stage(number, blocks, recomputes, first, last, parameters, in_flight))
         return stages
