@@ -68,6 +68,18 @@ def micro_batch_size(train: TrainSettings, parallel: ParallelSettings) -> int:
     return train.micro_batch or max(n for n in range(1, most + 1) if per_copy % n == 0)
 
 
+def micro_batch_count(train: TrainSettings, parallel: ParallelSettings) -> int:
+    """How many micro-batches each copy of the model works through in a step."""
+    return train.global_batch // (parallel.data * micro_batch_size(train, parallel))
+
+
+def bucket_size(parameters: int, parallel: ParallelSettings) -> int:
+    """How many gradients DeepSpeed's own optimizers reduce at a time."""
+    share = parameters // (parallel.tensor * parallel.pipeline)
+    # ZeRO 2 and 3 save memory only if a bucket is a fraction of the gradients.
+    return min(2**24, share if parallel.zero == 1 else share // 8 + 1)
+
+
 def _divisors(number: int) -> list[int]:
     small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
     return sorted({*small, *(number // n for n in small)})

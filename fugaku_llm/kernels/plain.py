@@ -1,14 +1,15 @@
 """The operators in plain PyTorch, for any precision and device. They define the interface."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from fugaku_llm.kernels.dropout import Dropout
+from fugaku_llm.kernels.native import AdamW
 
 IGNORED_TARGET = -100
 
@@ -87,10 +88,14 @@ class Kernels:
         logits = F.linear(x.flatten(0, -2), weight if rows == len(weight) else weight[:rows])
         return _SplitCrossEntropy.apply(_widen(logits), targets.flatten(), vocab_start, group)
 
-    def optimizer(
-        self, param_groups: Iterable[Any], lr: float, betas: tuple[float, float], eps: float
-    ) -> torch.optim.AdamW:
-        return torch.optim.AdamW(param_groups, lr=lr, betas=betas, eps=eps, fused=True)
+    def adamw(self, settings: AdamW, weight: Tensor, grad: Tensor, *moments: Tensor) -> None:
+        """Update `weight` and Adam's two moments in place."""
+        grad = grad if settings.scale == 1 else grad * settings.scale
+        (mean, square), done = moments, weight.new_full((), settings.step - 1)
+        options = {"beta1": settings.beta1, "beta2": settings.beta2, "eps": settings.epsilon}
+        options |= {"lr": settings.rate, "weight_decay": settings.decay, "fused": True}
+        lists = [weight], [grad], [mean], [square], list[Tensor](), [done]
+        adamw(*lists, amsgrad=False, maximize=False, **options)
 
     def weights_changed(self) -> None:
         """Call after every optimizer step and load: ZeRO's writes leave tensor versions alone."""

@@ -8,6 +8,7 @@ from fugaku_llm.kernels import operators
 from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.library import Library
 from fugaku_llm.kernels.loss import LinearCrossEntropy
+from fugaku_llm.kernels.native import AdamW
 from fugaku_llm.kernels.plain import Kernels, check_targets, real_rows
 from fugaku_llm.kernels.weight_cache import WeightCache
 
@@ -77,6 +78,9 @@ class TunedKernels(Kernels):
         return LinearCrossEntropy.apply(
             self._weights, x, weight, targets, words, group, differentiate
         )
+
+    def adamw(self, settings: AdamW, weight: Tensor, grad: Tensor, *moments: Tensor) -> None:
+        self.library.adamw(settings, weight, grad, *moments)
 
     def weights_changed(self) -> None:
         self._weights.forget_packed()

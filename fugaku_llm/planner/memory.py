@@ -45,9 +45,9 @@ def stage_memory(work: Workload, stage: Stage) -> RankMemory:
         weights += 8 * (stage.blocks * work.block_parameters + stage.last * work.table_parameters)
     gradients = size * count // (copies if zero > 1 else 1)
     # Two moments, and under DeepSpeed's own step a master copy of the weights.
-    optimizer = (8 if work.lean else 12) * count // copies
+    optimizer = (8 if work.own_optimizer else 12) * count // copies
     activations = _activations(work, stage)
-    if work.lean and copies == 1 and work.micro_batches == 1:
+    if work.own_optimizer and copies == 1 and work.micro_batches == 1:
         # Each gradient is born as backward frees activations, and takes their place.
         activations = max(_passing(work, stage), activations - gradients)
     buffers = _buffers(work, stage, activations)
@@ -99,7 +99,7 @@ def _buffers(work: Workload, stage: Stage, activations: int) -> int:
     share = 4 * count // copies
     ours = work.parallel.collectives == "tofu" and copies > 1
     reordering = ours * copies * min(share, _SLAB_BYTES_PER_MEMBER)
-    if work.lean:
+    if work.own_optimizer:
         return reordering + max(0, share - activations) if copies > 1 else 0
     # The optimizer's step takes a flat fp32 copy of this rank's gradients.
     if work.parallel.zero < 3:

@@ -104,17 +104,17 @@ class _Costs:
         if stage.last:
             seconds += 6 * work.tokens * work.table_parameters / self._flops
             seconds += work.tokens * work.words * (8 if work.tuned else 100) / self._speed
-        if not work.lean:
+        if not work.own_optimizer:
             seconds += stage.blocks * _HOOK_CALLS_PER_BLOCK[self._parallel.zero] * self._call
         # Both passes read the weights, and backward adds to the gradients. DeepSpeed's own
         # optimizers move those through fresh pages and buckets.
-        weights = stage.parameters * (12 if work.lean else 200) / self._speed
+        weights = stage.parameters * (12 if work.own_optimizer else 200) / self._speed
         return seconds + weights + _CALLS_PER_MICRO_BATCH * self._call
 
     def update(self, stage: Stage) -> float:
         """The norm, AdamW, and clearing gradients and packing weights for the next step."""
         work = self._work
-        own = (32 if work.lean else 100) / self._parallel.data
+        own = (32 if work.own_optimizer else 100) / self._parallel.data
         every = 4 + 16 * work.keeps_packed_weights
         return stage.parameters * (own + every) / self._speed + _CALLS_PER_STEP * self._call
 
@@ -142,7 +142,7 @@ class _Costs:
             seconds += self._collective("all_reduce", 4 * work.table_parameters, 2, 1, 1)
         if zero < 3:
             seconds += self._among_copies("all_gather", work.value_bytes * stage.parameters)
-        if work.lean:
+        if work.own_optimizer:
             seconds += self._among_copies("reduce_scatter", 4 * stage.parameters)
         elif zero == 1:
             seconds += self._in_buckets(stage)

@@ -5,7 +5,12 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
-from fugaku_llm.config.parallel import ParallelSettings, micro_batch_size
+from fugaku_llm.config.parallel import (
+    ParallelSettings,
+    bucket_size,
+    micro_batch_count,
+    micro_batch_size,
+)
 from fugaku_llm.config.run import Settings
 from fugaku_llm.config.tokenizer import TokenizerSettings
 from fugaku_llm.config.train import TrainSettings
@@ -17,7 +22,6 @@ from fugaku_llm.train.engine.schedules import most_in_flight, schedule_for
 
 # Languages share pieces. Of the 60,000 behind llm-jp's tokenizer 2.2, merging left 48,586.
 _KEPT_BY_MERGING = 48_586 / 60_000
-_LARGEST_BUCKET = 2**24
 _blocks_per_stage = cache(Architecture.blocks_per_stage)
 
 
@@ -81,8 +85,7 @@ class Workload:
 
     @cached_property
     def micro_batches(self) -> int:
-        """That each copy of the model takes in a step."""
-        return self.train.global_batch // (self.parallel.data * self.micro_batch)
+        return micro_batch_count(self.train, self.parallel)
 
     @property
     def played_micro_batches(self) -> int:
@@ -115,8 +118,8 @@ class Workload:
         return (train.kernels, train.precision, train.device) == ("tuned", "fp32", "cpu")
 
     @property
-    def lean(self) -> bool:
-        """Whether our ZeRO 1 step replaces DeepSpeed's."""
+    def own_optimizer(self) -> bool:
+        """Whether our `ShardedOptimizer` runs, and not DeepSpeed's ZeRO."""
         return self.tuned and self.parallel.zero == 1
 
     @property
@@ -125,9 +128,7 @@ class Workload:
 
     @cached_property
     def bucket(self) -> int:
-        """How many gradients DeepSpeed's own optimizers reduce at a time."""
-        share = self.architecture.parameters // (self.parallel.tensor * self.parallel.pipeline)
-        return min(_LARGEST_BUCKET, share if self.parallel.zero == 1 else share // 8 + 1)
+        return bucket_size(self.architecture.parameters, self.parallel)
 
     @cached_property
     def words(self) -> int:

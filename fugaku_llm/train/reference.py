@@ -9,7 +9,6 @@ from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.layers import Blueprint, share_of, whole_model
 from fugaku_llm.model.weights import WeightSource
 from fugaku_llm.shards.data import Samples
-from fugaku_llm.train.engine.base import parameter_groups
 from fugaku_llm.train.learning_rate import LearningRateSchedule
 
 
@@ -25,7 +24,10 @@ def train_in_one_process(
     for parameter in model.parameters():
         for region, values in share_of(parameter).tiles(0, parameter.detach().view(-1)):
             values.copy_(weights.read(region))
-    groups = parameter_groups(model, train.weight_decay)
+    groups = [
+        {"params": [each], "weight_decay": train.weight_decay * share_of(each).matrix.decays}
+        for each in model.parameters()
+    ]
     optimizer = torch.optim.AdamW(groups, betas=train.betas, eps=train.eps)
     schedule, history = LearningRateSchedule.of(train, architecture.context), []
     for step in range(schedule.steps):

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.distributed as dist
 
-from fugaku_llm.config.parallel import ParallelSettings, micro_batch_size
+from fugaku_llm.config.parallel import ParallelSettings, micro_batch_count, micro_batch_size
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.kernels import select_kernels
 from fugaku_llm.model.architecture import Architecture
@@ -16,12 +15,11 @@ from fugaku_llm.model.layers import Blueprint, MicroBatch
 from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.model.weights import WeightSource
 from fugaku_llm.shards.data import Samples
-from fugaku_llm.train.engine.base import Engine, Factors, micro_batch_count
+from fugaku_llm.train.engine.base import Factors
 from fugaku_llm.train.engine.communication_timer import CommunicationTimer
-from fugaku_llm.train.engine.workarounds import apply_workarounds, deepspeed
-from fugaku_llm.train.engine.zero import OptimizerState
+from fugaku_llm.train.engine.pipeline import PipelineEngine
+from fugaku_llm.train.engine.plain import PlainEngine
 from fugaku_llm.train.learning_rate import LearningRateSchedule
-from fugaku_llm.train.machine import give_freed_memory_back
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -59,10 +57,6 @@ class Trainer:
 
         `uneven` says that samples differ in how many of their targets are scored.
         """
-        apply_workarounds()
-        if parallel.zero > 1:
-            give_freed_memory_back()
-        deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
         dtype = DTYPES[train.precision]
         self._size = micro_batch_size(train, parallel)
         self._count = micro_batch_count(train, parallel)
@@ -78,16 +72,16 @@ class Trainer:
         blueprint = Blueprint(
             architecture, self.kernels, ranks or TensorGroup(), dtype, dropout, train.seed
         )
-        self.engine = Engine(blueprint, train, parallel)
-        self.state = OptimizerState(self.engine)
+        engine = PipelineEngine if parallel.zero == 1 else PlainEngine
+        self.engine = engine(blueprint, train, parallel)
+        self.state, self.device = self.engine.optimizer, self.engine.device
         self.schedule = LearningRateSchedule.of(train, architecture.context)
-        self.device: torch.device = self.engine.deepspeed.device
         self.steps_done = self.skipped = self.skipped_in_a_row = 0
         self._global_batch, self._uneven = train.global_batch, uneven
         self._timer = CommunicationTimer()
 
     def load(self, source: WeightSource, kind: str = "weight") -> None:
-        """Fill this rank's part of the weights, or of one of Adam's moments."""
+        """Fill this rank's part of the weights, or of one kind of the optimizer's state."""
         for tile in self.state.tiles(kind):
             tile.values.copy_(source.read(tile.region))
         if kind == "weight":
@@ -97,7 +91,7 @@ class Trainer:
     def _micro_batches(self, samples: Samples, batch: int) -> Iterator[MicroBatch]:
         """This copy's part of global batch number `batch`."""
         size, count = self._size, self._count
-        start = batch * self._global_batch + self.engine.grid.data_parallel_id * size * count
+        start = batch * self._global_batch + self.engine.copy_number * size * count
         for first in range(start, start + size * count, size):
             rows = [_inputs_and_targets(samples(index)) for index in range(first, first + size)]
             inputs, targets = torch.from_numpy(np.stack(rows, axis=1)).to(self.device)
@@ -114,23 +108,20 @@ class Trainer:
         indices = range(batch * self._global_batch, (batch + 1) * self._global_batch)
         scored = np.array([(_inputs_and_targets(samples(i))[1] >= 0).sum() for i in indices])
         parts = scored.reshape(-1, self._count, self._size).sum(axis=2)
-        factors = parts[self.engine.grid.data_parallel_id] / parts.mean()
+        factors = parts[self.engine.copy_number] / parts.mean()
         return factors.tolist(), int(scored.sum())
 
     def step(self, samples: Samples) -> Step:
         started = time.perf_counter()
         self._timer.reset()
-        optimizer = self.engine.optimizer
-        rate, scale = self.schedule.rate(self.steps_done + 1), optimizer.loss_scale
-        for group in optimizer.param_groups:
-            group["lr"] = rate
+        rate = self.schedule.rate(self.steps_done + 1)
         factors, _ = self._weigh(samples, self.steps_done)
-        loss = self.engine.train(self._micro_batches(samples, self.steps_done), factors)
+        batches = self._micro_batches(samples, self.steps_done)
+        loss, norm, scale = self.engine.train(batches, factors, rate)
         self.kernels.weights_changed()
         self.steps_done += 1
-        self.skipped += bool(optimizer.overflow)
-        self.skipped_in_a_row = self.skipped_in_a_row + 1 if optimizer.overflow else 0
-        norm = None if optimizer.overflow else float(self.engine.deepspeed.get_global_grad_norm())
+        self.skipped += norm is None
+        self.skipped_in_a_row = self.skipped_in_a_row + 1 if norm is None else 0
         waited = self._timer.seconds
         seconds = time.perf_counter() - started
         return Step(loss, norm, rate, scale, seconds, waited["communication"], waited["idle"])

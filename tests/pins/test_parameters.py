@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
+from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.kernels import Kernels
 from fugaku_llm.model.gguf import write_gguf
 from fugaku_llm.model.gpt2 import GPT2
@@ -17,7 +18,7 @@ from fugaku_llm.model.layers import Blueprint, share_of, whole_model
 from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.model.weights import RandomWeights, Region
 from fugaku_llm.tokenizer.huggingface import write_huggingface
-from fugaku_llm.train.engine.base import parameter_groups
+from fugaku_llm.train.engine.optimizer import rule_groups
 from tests.instruct.support import tokenizer
 
 MODEL = GPT2(layers=2, hidden=24, heads=2, context=16, vocab_size=500)
@@ -39,7 +40,7 @@ class Numbered:
 def test_every_parameter(pinned):
     model = whole_model(Blueprint(MODEL, Kernels(), TensorGroup(rank=1, size=2)))
     weights, found = RandomWeights(MODEL, seed=3, std=0.02), {}
-    for group in parameter_groups(model, 0.1):
+    for group in rule_groups(model, TrainSettings()):
         for parameter in group["params"]:
             share = share_of(parameter).region
             matrix = MODEL.matrices()[share.name]
@@ -47,7 +48,7 @@ def test_every_parameter(pinned):
             found[share.name] = {
                 "share": [list(parameter.shape), share.rows.start, share.columns.start],
                 "split": matrix.split,
-                "decay": group["weight_decay"],
+                "decay": group["rule"].decay,
                 "initial": checksum(whole.numpy()),
             }
     pinned("parameters", found)

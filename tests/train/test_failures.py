@@ -107,7 +107,7 @@ def test_too_many_skips_stop_the_run_with_its_checkpoint_intact(workdir, precisi
 
 def force_overflow(trainer, rank):
     if trainer.steps_done == 4:
-        trainer.engine.optimizer.loss_scaler.cur_scale = 2.0**24
+        trainer.engine.deepspeed.optimizer.loss_scaler.cur_scale = 2.0**24
 
 
 def test_fp16_recovers_from_a_forced_overflow(workdir):

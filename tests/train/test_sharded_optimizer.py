@@ -1,4 +1,4 @@
-"""The lean ZeRO 1 step against DeepSpeed's own, which `kernels: torch` still runs."""
+"""Our ZeRO 1 against DeepSpeed's own, which `kernels: torch` still runs."""
 
 from dataclasses import dataclass
 
@@ -31,10 +31,10 @@ class BothWays:
 
         trainer = Trainer(MODEL, self.train.model_copy(update={"kernels": kernels}), self.parallel)
         trainer.load(RandomWeights(MODEL, 1, 0.05))
-        zero, steps = trainer.engine.optimizer, []
+        module, steps = trainer.engine.deepspeed.module, []
         for number in range(6):
             # One step's loss is made infinite, and so are its gradients.
-            gain = trainer.engine.deepspeed.module.forward_funcs[-2].weight.data
+            gain = module.forward_funcs[-2].weight.data
             before = gain.clone()
             if number == 2:
                 gain.fill_(np.inf)
@@ -43,9 +43,10 @@ class BothWays:
                 gain.copy_(before)
                 trainer.kernels.weights_changed()
             steps.append((step.loss, step.grad_norm))
-        master, weights = zero.single_partition_of_fp32_groups[0], zero.bit16_groups_flat[0]
+        master, weights = next(trainer.state.tiles("weight")).values, next(module.parameters())
         return {
             "steps": steps,
+            "tiles": [str(tile.region) for tile in trainer.state.tiles("exp_avg")],
             "updates": trainer.state.counters()["updates"],
             "master_is_a_copy": master.data_ptr() != weights.data_ptr(),
         }
@@ -56,8 +57,9 @@ def test_takes_and_skips_the_same_steps_without_a_master_copy(data, clip, workdi
     train = TrainSettings(steps=6, global_batch=6, micro_batch=1, clip=clip, lr=1e-2)
     parallel = ParallelSettings(data=data)
     result = launch(BothWays(train, parallel), train, parallel)
-    lean, stock = result["tuned"], result["torch"]
-    assert lean["steps"][2][1] is None and lean["updates"] == stock["updates"] == 5
-    np.testing.assert_allclose(*(np.array(r["steps"], float) for r in (lean, stock)), rtol=1e-4)
-    # When DeepSpeed drops its copy, see whether the lean step is still needed.
-    assert stock["master_is_a_copy"] and not lean["master_is_a_copy"]
+    ours, stock = result["tuned"], result["torch"]
+    assert ours["steps"][2][1] is None and ours["updates"] == stock["updates"] == 5
+    np.testing.assert_allclose(*(np.array(r["steps"], float) for r in (ours, stock)), rtol=1e-4)
+    assert ours["tiles"] == stock["tiles"]
+    # When DeepSpeed drops its copy, see whether ours is still needed.
+    assert stock["master_is_a_copy"] and not ours["master_is_a_copy"]

@@ -21,7 +21,6 @@ from fugaku_llm.train.checkpoints.index import (
     rank_file,
 )
 from fugaku_llm.train.checkpoints.reader import CheckpointReader
-from fugaku_llm.train.engine.zero import KINDS
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.rank_sync import from_every_rank, from_rank_zero
 from fugaku_llm.train.trainer import Trainer
@@ -65,7 +64,7 @@ class CheckpointManager:
         name = rank_file(dist.get_rank())
         tensors = {
             StoredTile.of(tile.region, tile.replica).key(kind): tile.values
-            for kind in KINDS
+            for kind in self.trainer.state.kinds
             for tile in self.trainer.state.tiles(kind)
         }
         path = draft / name
@@ -128,7 +127,7 @@ class CheckpointManager:
         # Replicas can differ in their last bits, so an exact resume gives each rank its own back.
         own = rank_file(dist.get_rank())
         same = index.layout == self.layout and index.files[own].tiles == self._own_tiles()
-        for kind in KINDS:
+        for kind in self.trainer.state.kinds:
             self.trainer.load(CheckpointReader(folder, index, kind, own if same else None), kind)
         self.trainer.state.restore_counters(index.optimizer)
         self.trainer.steps_done = index.step

@@ -1,4 +1,4 @@
-"""Any region of the weights or moments, put together from a checkpoint's rectangles."""
+"""Any region of the weights or the state, put together from a checkpoint's rectangles."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -13,7 +13,7 @@ from fugaku_llm.train.checkpoints.index import Index, StoredTile, verified_index
 
 
 class CheckpointReader:
-    """A `WeightSource` for the weights, or for one of Adam's moments."""
+    """A `WeightSource` for the weights, or for one kind of the optimizer's state."""
 
     def __init__(
         self, folder: Path, index: Index, kind: str = "weight", own_file: str | None = None

@@ -1,0 +1,82 @@
+"""What the trainer and the checkpoints see of an optimizer, whoever holds its buffers."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.kernels import Kernels
+from fugaku_llm.model.layers import share_of
+from fugaku_llm.model.weights import Region
+from fugaku_llm.train import optimizers
+
+
+class Fragment(NamedTuple):
+    """The run of a flattened parameter that this rank updates."""
+
+    start: int
+    values: dict[str, Tensor]
+    """Views of the fp32 `weight`, and then of its rule's state."""
+
+
+class Tile(NamedTuple):
+    region: Region
+    values: Tensor
+    """A view: writing to it changes the optimizer's state."""
+    replica: bool
+
+
+def rule_groups(model: nn.Module, train: TrainSettings) -> list[dict[str, Any]]:
+    """Those that decay come first. Another order would divide them otherwise among the ranks."""
+    groups = defaultdict(list)
+    for parameter in model.parameters():
+        matrix = share_of(parameter).matrix
+        groups[not matrix.decays, optimizers.rule_for(matrix, train)].append(parameter)
+    return [{"params": groups[key], "rule": key[1]} for key in sorted(groups, key=lambda k: k[0])]
+
+
+class Optimizer(torch.optim.Optimizer, ABC):
+    """DeepSpeed calls `step`. The engine sets `lr` before it, and counts `updates` after."""
+
+    def __init__(self, model: nn.Module, train: TrainSettings, kernels: Kernels, grid: Any) -> None:
+        super().__init__(rule_groups(model, train), {"lr": 0.0})
+        self._parameters, self._kernels, self._grid = list(model.parameters()), kernels, grid
+        state = (kind for group in self.param_groups for kind in group["rule"].state)
+        self.kinds = ("weight", *dict.fromkeys(state))
+        self.lr, self.updates = 0.0, 0
+
+    @abstractmethod
+    def begin_step(self) -> float:
+        """Returns the loss scale."""
+
+    @abstractmethod
+    def grad_norm(self) -> float | None:
+        """Of the last step, before clipping. None if it was not finite, and the step skipped."""
+
+    @abstractmethod
+    def fragment_of(self, parameter: nn.Parameter) -> Fragment | None: ...
+
+    @abstractmethod
+    def publish_weights(self) -> None:
+        """After writing to the weights' tiles: pass them to the model on every rank."""
+
+    def is_replica(self, parameter: Any) -> bool:
+        """Whether another tensor rank or pipeline stage holds the original."""
+        original = parameter.tensor_model_parallel or self._grid.get_slice_parallel_rank() == 0
+        return not original or getattr(parameter, "ds_pipe_replicated", False)
+
+    def tiles(self, kind: str) -> Iterator[Tile]:
+        for parameter in self._parameters:
+            if (fragment := self.fragment_of(parameter)) and kind in fragment.values:
+                for tile in share_of(parameter).tiles(fragment.start, fragment.values[kind]):
+                    yield Tile(*tile, self.is_replica(parameter))
+
+    def counters(self) -> dict[str, Any]:
+        return {"updates": self.updates, "loss_scaler": {}}
+
+    def restore_counters(self, counters: dict[str, Any]) -> None:
+        self.updates = counters["updates"]

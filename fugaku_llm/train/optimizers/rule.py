@@ -1,0 +1,27 @@
+"""What an optimizer asks of an update rule."""
+
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fugaku_llm.kernels import Kernels
+
+
+class Update(NamedTuple):
+    kernels: "Kernels"
+    lr: float
+    number: int
+    """Counted from 1, without the steps that were skipped."""
+    scale: float
+    """Multiplies the gradient, so that averaging and clipping need no pass of their own."""
+
+
+class UpdateRule(Protocol):
+    """Hashable: parameters whose rules are equal share their buffers."""
+
+    state: ClassVar[tuple[str, ...]]
+    """Its values for each weight, by their names in checkpoints. They start at zero."""
+
+    def apply(self, update: Update, weight: "Tensor", grad: "Tensor", *state: "Tensor") -> None:
+        """In place, on flat fp32 runs of values, which ZeRO may have cut anywhere."""
