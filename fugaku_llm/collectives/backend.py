@@ -16,6 +16,7 @@ from fugaku_llm.collectives.discovery import discover
 from fugaku_llm.collectives.executor import Executor
 from fugaku_llm.collectives.mpi_collectives import MpiCollectives
 from fugaku_llm.collectives.process_group import BACKEND, ScheduledGroup, message_tag
+from fugaku_llm.collectives.runner import PythonRunner
 from fugaku_llm.collectives.schedules import Algorithm
 from fugaku_llm.collectives.topology import Grid, Topology
 from fugaku_llm.collectives.transports import GlooTransport, MpiTransport, Transport
@@ -131,14 +132,18 @@ class World:
         self, name: str, ranks: Sequence[int], algorithm: Algorithm | None = None
     ) -> ScheduledGroup:
         """Without an algorithm, the cost model chooses one for each call."""
-        tag = message_tag(self.transport, name, "collectives")
-        executor = Executor(self.transport, ranks, tag, self.grid(ranks), self.fabric, algorithm)
+        executor = _executor(self.transport, name, ranks, self.grid(ranks), self.fabric, algorithm)
         return ScheduledGroup(name, ranks, self.transport, executor)
 
 
+def _executor(transport: Transport, name: str, ranks: Sequence[int], *choice: Any) -> Executor:
+    runner = PythonRunner(transport, message_tag(transport, name, "collectives"))
+    return Executor(runner, ranks, transport.rank, *choice)
+
+
 def _from_rank_zero(transport: Transport, value: object) -> Any:
-    tag, size = message_tag(transport, "start", "collectives"), transport.size
-    tree = Executor(transport, range(size), tag, Grid.ring(size), cost.MPI_SWITCH, "doubling")
+    size = transport.size
+    tree = _executor(transport, "start", range(size), Grid.ring(size), cost.MPI_SWITCH, "doubling")
     content = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
     length = torch.tensor([len(content)])
     tree.broadcast(length, 0)

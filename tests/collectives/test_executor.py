@@ -12,6 +12,7 @@ import torch
 
 from fugaku_llm.collectives.cost import TOFU
 from fugaku_llm.collectives.executor import Executor
+from fugaku_llm.collectives.runner import PythonRunner
 from fugaku_llm.collectives.schedules import ALGORITHMS
 from fugaku_llm.collectives.topology import Grid
 
@@ -54,7 +55,8 @@ def on_every_member(algorithm, work, grid=GRID):
     mailboxes = Mailboxes()
     transports = [MemoryTransport(rank, mailboxes) for rank in RANKS[: grid.size]]
     executors = [
-        Executor(t, RANKS[: grid.size], 0, grid, SHORT_MESSAGES, algorithm) for t in transports
+        Executor(PythonRunner(t, 0), RANKS[: grid.size], t.rank, grid, SHORT_MESSAGES, algorithm)
+        for t in transports
     ]
     with ThreadPoolExecutor(grid.size) as pool:
         list(pool.map(work, executors, range(grid.size)))
