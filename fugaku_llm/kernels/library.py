@@ -57,7 +57,7 @@ class Library:
 
     def pack(self, b: Tensor) -> Packed:
         k, n = b.shape
-        panels = self.empty(self._c.fk_packed_floats(self._context, k, n))
+        panels = self.empty(self._c.fk_packed_bytes(self._context, k, n) // 4)
         b = _strided(b)
         self._c.fk_pack(self._context, k, n, _matrix(b), panels.data_ptr())
         return Packed(panels, (k, n))

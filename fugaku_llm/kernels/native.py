@@ -73,7 +73,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "fk_default_blocks": (None, POINTER(Blocks)),
     "fk_multiply_adds": (c_double, _CONTEXT, c_int64),
     "fk_gemm": (_STATUS, _CONTEXT, POINTER(Product)),
-    "fk_packed_floats": (c_int64, _CONTEXT, c_int64, c_int64),
+    "fk_packed_bytes": (c_int64, _CONTEXT, c_int64, c_int64),
     "fk_pack": (None, _CONTEXT, c_int64, c_int64, POINTER(Matrix), pointer),
     "fk_attention_forward": (_STATUS, _CONTEXT, POINTER(Attention)),
     "fk_attention_backward": (_STATUS, _CONTEXT, POINTER(Attention), pointer, pointer),

@@ -61,9 +61,9 @@ typedef struct {
 FK_API int fk_gemm(const fk_context *context, const fk_product *product);
 
 /* A packed b serves any number of products with the same block sizes. */
-FK_API int64_t fk_packed_floats(const fk_context *context, int64_t k, int64_t n);
+FK_API int64_t fk_packed_bytes(const fk_context *context, int64_t k, int64_t n);
 FK_API void fk_pack(const fk_context *context, int64_t k, int64_t n, const fk_matrix *b,
-                    float *packed);
+                    void *packed);
 
 /* The masks of dropout.py: one key for each row. Null keys drop nothing. */
 typedef struct {

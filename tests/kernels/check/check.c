@@ -52,7 +52,7 @@ static void check_gemm(const fk_context *context) {
     reference_gemm(&g, c, activated, row_sums);
     /* Packing beforehand must not change a bit. */
     if (context->threads % 2 == 0) {
-        float *packed = nans(fk_packed_floats(context, k, n));
+        float *packed = nans(fk_packed_bytes(context, k, n) / sizeof *packed);
         fk_pack(context, k, n, &g.b, packed);
         g.b = (fk_matrix){packed, 0, FK_PACKED};
     }

@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "../isa/vector.h"
+#include "../isa/operand.h"
 #include "../kernels.h"
 #include "../tuning/tuning.h"
 

@@ -5,31 +5,27 @@
  * fetched and packed strip by strip, a little with each tile, so its cache misses hide behind the
  * arithmetic.
  */
-#include <string.h>
-
 #include "functions.h"
 #include "grid.h"
 #include "pack.h"
 #include "tile.h"
 
-/* Six values of a transposed A lie in eight floats, which one vector move fills. */
-enum { SLOT = 8 };
-
 typedef struct {
     const fk_product *product;
     int64_t depth, panel_depth, columns, strip_rows;
-    int64_t a_stride, tile_floats; /* in a packed strip: tile.a_stride, and from tile to tile */
-    int64_t strip_floats, block_floats;
+    int64_t a_stride, tile_size; /* in a packed strip: tile.a_stride, and from tile to tile */
+    int64_t strip_size, block_size;
 } plan;
 
 /* Packs one strip of A a few lines at a time. A line is a run of floats in A's memory. */
 typedef struct {
     const float *from;
-    float *to, *sums;
+    operand *to;
+    float *sums;
     int64_t lines, width, copied, fetched;
 } strip_packer;
 
-static strip_packer begin_strip(const plan *p, range rows, range depth, float *to, float *sums) {
+static strip_packer begin_strip(const plan *p, range rows, range depth, operand *to, float *sums) {
     const fk_matrix *a = &p->product->a;
     range lines = a->layout == FK_TRANSPOSED ? depth : rows;
     range along = a->layout == FK_TRANSPOSED ? rows : depth;
@@ -41,18 +37,11 @@ static strip_packer begin_strip(const plan *p, range rows, range depth, float *t
 
 INLINE void pack_line(const plan *p, const strip_packer *s, int64_t line) {
     const float *from = s->from + line * p->product->a.stride;
-    float *to = s->to + line * p->a_stride, *sums = s->sums;
-    const int64_t width = s->width, tile_floats = p->tile_floats;
-    if (p->product->a.layout != FK_TRANSPOSED) {
-        if (!A_IN_PLACE) FOR_VECTORS(width, v_store(to + at, load(from + at, n)));
-        return;
-    }
-    int64_t i = 0;
-    for (; i + SLOT <= width; i += TILE_ROWS, to += tile_floats)
-        memcpy(to, from + i, SLOT * sizeof *to);
-    for (; i + TILE_ROWS <= width; i += TILE_ROWS, to += tile_floats)
-        memcpy(to, from + i, TILE_ROWS * sizeof *to);
-    if (i < width) memcpy(to, from + i, (width - i) * sizeof *to);
+    float *sums = s->sums;
+    const int64_t width = s->width;
+    const bool transposed = p->product->a.layout == FK_TRANSPOSED;
+    pack_a(from, width, transposed, s->to + line * p->a_stride, p->tile_size);
+    if (!transposed) return;
     if (sums) FOR_VECTORS(width, v_store(sums + at, v_add(v_load(sums + at), load(from + at, n))));
 }
 
@@ -105,11 +94,11 @@ INLINE void wish_for_tile(wish_list *wishes, const float *corner, int64_t stride
 
 /* Adds a[rows, depth] b[depth, columns] to c, given that block of b in panels. */
 static void multiply_block(const plan *p, range rows, range columns, range depth,
-                           const float *panels, float *scratch) {
+                           const operand *panels, operand *scratch) {
     const fk_product *g = p->product;
     const bool first = depth.begin == 0, activating = g->activated && depth.end == g->k;
     const float *addend = first ? g->addend : g->c;
-    float *sums = g->row_sums && columns.begin == 0 ? scratch + 2 * p->strip_floats : NULL;
+    float *sums = g->row_sums && columns.begin == 0 ? (float *)(scratch + 2 * p->strip_size) : NULL;
     wish_list wishes;
     tile t = {.depth = depth.end - depth.begin,
               .a_stride = p->a_stride,
@@ -120,7 +109,7 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
               .wishes = &wishes};
     const int64_t tiles = p->strip_rows / TILE_ROWS * ceil_div(columns.end - columns.begin, PANEL);
 
-    float *strip = scratch, *spare = scratch + p->strip_floats;
+    operand *strip = scratch, *spare = scratch + p->strip_size;
     range next = {rows.begin, min(rows.end, rows.begin + p->strip_rows)};
     strip_packer packer = begin_strip(p, next, depth, strip, sums);
     const int64_t pace = ceil_div(packer.lines, max(1, tiles));
@@ -129,14 +118,14 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
         range now = next;
         next = (range){now.end, min(rows.end, now.end + p->strip_rows)};
         packer = begin_strip(p, next, depth, spare, sums);
-        t.a = strip;
+        t.packed_a = strip;
         if (A_IN_PLACE && !t.a_transposed) {
             t.a_stride = g->a.stride;
             t.a = g->a.data + now.begin * t.a_stride + depth.begin;
         }
-        for (int64_t i = now.begin; i < now.end; i += TILE_ROWS, t.a += p->tile_floats) {
+        for (int64_t i = now.begin; i < now.end; i += TILE_ROWS, t.packed_a += p->tile_size) {
             int64_t height = min(TILE_ROWS, now.end - i);
-            t.b = panels;
+            t.packed_b = panels;
             for (int64_t j = columns.begin; j < columns.end; j += PANEL) {
                 int64_t offset = i * g->c_stride + j;
                 t.c = g->c + offset;
@@ -149,12 +138,12 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
                 if (activating) wish_for_tile(&wishes, g->activated + offset, t.c_stride);
                 if (activating && g->preactivation)
                     wish_for_tile(&wishes, g->preactivation + offset, t.c_stride);
-                multiply_tile(&t, height, min(PANEL, columns.end - j));
-                t.b += panel_floats(p->panel_depth);
+                multiply_packed(&t, height, min(PANEL, columns.end - j));
+                t.packed_b += panel_size(p->panel_depth);
             }
             if (activating) activate(g, i, height, columns);
         }
-        float *used = strip;
+        operand *used = strip;
         strip = spare, spare = used;
     }
 }
@@ -163,7 +152,8 @@ static void multiply_region(const void *argument, worker self) {
     const plan *p = argument;
     const fk_product *g = p->product;
     const bool packed = g->b.layout == FK_PACKED;
-    const int64_t panel_stride = panel_floats(p->panel_depth);
+    const int64_t panel_stride = panel_size(p->panel_depth);
+    operand *scratch = (operand *)self.scratch;
     region mine = thread_region(g->m, max(1, g->n), packed, self.index, self.count);
     int64_t width = mine.columns.end - mine.columns.begin, blocks = ceil_div(width, p->columns);
     if (mine.rows.begin == mine.rows.end) return;
@@ -173,15 +163,15 @@ static void multiply_region(const void *argument, worker self) {
         /* With k = 0 there is still one pass, for the bias and the addend. */
         for (int64_t level = 0; level < max(1, ceil_div(g->k, p->depth)); level++) {
             range depth = {level * p->depth, min(g->k, (level + 1) * p->depth)};
-            const float *panels = self.scratch;
+            const operand *panels = scratch;
             if (packed) {
                 int64_t above = depth.begin / p->panel_depth * ceil_div(g->n, PANEL);
-                panels = g->b.data + (above + columns.begin / PANEL) * panel_stride +
-                         depth.begin % p->panel_depth * PANEL;
+                panels = (const operand *)g->b.data + depth.begin % p->panel_depth * PANEL +
+                         (above + columns.begin / PANEL) * panel_stride;
             } else {
-                pack_block(&g->b, depth, columns, self.scratch, panel_stride);
+                pack_block(&g->b, depth, columns, scratch, panel_stride);
             }
-            multiply_block(p, mine.rows, columns, depth, panels, self.scratch + p->block_floats);
+            multiply_block(p, mine.rows, columns, depth, panels, scratch + p->block_size);
         }
     }
 }
@@ -199,15 +189,15 @@ int fk_gemm(const fk_context *context, const fk_product *g) {
     if (g->a.layout == FK_TRANSPOSED) {
         p.strip_rows = round_up(blocks->strip, TILE_ROWS);
         p.a_stride = SLOT;
-        p.tile_floats = padded_stride(p.depth * SLOT);
+        p.tile_size = padded_stride(p.depth * SLOT);
     } else {
         p.strip_rows = TILE_ROWS;
         p.a_stride = padded_stride(p.depth);
-        p.tile_floats = TILE_ROWS * p.a_stride;
+        p.tile_size = TILE_ROWS * p.a_stride;
     }
-    p.strip_floats = p.strip_rows / TILE_ROWS * p.tile_floats;
-    p.block_floats = g->b.layout == FK_PACKED ? 0 : p.columns / PANEL * panel_floats(p.depth);
-    int64_t scratch = p.block_floats + 2 * p.strip_floats + round_up(p.strip_rows, LANES);
+    p.strip_size = p.strip_rows / TILE_ROWS * p.tile_size;
+    p.block_size = g->b.layout == FK_PACKED ? 0 : p.columns / PANEL * panel_size(p.depth);
+    int64_t packed = (p.block_size + 2 * p.strip_size) * sizeof(operand) / sizeof(float);
     int64_t threads = threads_for(context, g->m * g->n * (g->k / LANES + 1));
-    return run_workers(threads, scratch, multiply_region, &p);
+    return run_workers(threads, packed + round_up(p.strip_rows, LANES), multiply_region, &p);
 }

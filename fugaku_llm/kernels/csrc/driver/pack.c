@@ -1,7 +1,5 @@
 #include "pack.h"
 
-#include <string.h>
-
 /* A new row starts on another page, where the hardware's prefetcher has yet to find it. */
 enum { ROWS_AHEAD = 4 };
 
@@ -29,14 +27,14 @@ void transpose(const float *from, int64_t from_stride, int64_t rows, int64_t wid
             to[j * to_stride + i] = from[i * from_stride + j];
 }
 
-void pack_block(const fk_matrix *b, range rows, range columns, float *to, int64_t panel_stride) {
+void pack_block(const fk_matrix *b, range rows, range columns, operand *to, int64_t panel_stride) {
     int64_t depth = rows.end - rows.begin, width = columns.end - columns.begin;
     int64_t stride = b->stride, whole = width / PANEL;
     if (width % PANEL) memset(to + whole * panel_stride, 0, depth * PANEL * sizeof *to);
     if (b->layout == FK_TRANSPOSED) {
         const float *from = b->data + columns.begin * stride + rows.begin;
         for (int64_t j = 0; j < width; j += PANEL, to += panel_stride)
-            transpose(from + j * stride, stride, min(PANEL, width - j), depth, to, PANEL);
+            o_transpose(from + j * stride, stride, min(PANEL, width - j), depth, to, PANEL);
         return;
     }
     const float *from = b->data + rows.begin * stride + columns.begin;
@@ -47,17 +45,17 @@ void pack_block(const fk_matrix *b, range rows, range columns, float *to, int64_
                 __builtin_prefetch(source + ROWS_AHEAD * stride + j, 0, 2);
 #pragma GCC unroll 4
             for (int j = 0; j < TILE_VECTORS; j++)
-                v_store(to + panel * panel_stride + j * LANES, v_load(source + j * LANES));
+                o_store(to + panel * panel_stride + j * LANES, v_load(source + j * LANES));
         }
         FOR_VECTORS(width % PANEL,
-                    v_store(to + whole * panel_stride + at, load(from + whole * PANEL + at, n)));
+                    o_store(to + whole * panel_stride + at, load(from + whole * PANEL + at, n)));
     }
 }
 
 typedef struct {
     int64_t k, n, depth;
     const fk_matrix *b;
-    float *packed;
+    operand *packed;
 } packing;
 
 /* Threads divide the columns here as they do in a product, so that on a machine with several
@@ -65,18 +63,18 @@ typedef struct {
 static void pack_columns(const void *argument, worker self) {
     const packing *job = argument;
     range columns = share(job->n, PANEL, self.index, self.count);
-    int64_t panel_stride = panel_floats(job->depth);
-    float *to = job->packed + columns.begin / PANEL * panel_stride;
+    int64_t panel_stride = panel_size(job->depth);
+    operand *to = job->packed + columns.begin / PANEL * panel_stride;
     for (int64_t p = 0; p < job->k; p += job->depth, to += ceil_div(job->n, PANEL) * panel_stride)
         pack_block(job->b, (range){p, min(job->k, p + job->depth)}, columns, to, panel_stride);
 }
 
-int64_t fk_packed_floats(const fk_context *context, int64_t k, int64_t n) {
+int64_t fk_packed_bytes(const fk_context *context, int64_t k, int64_t n) {
     int64_t depth = block_depth(&context->blocks, k);
-    return ceil_div(k, depth) * ceil_div(n, PANEL) * panel_floats(depth);
+    return ceil_div(k, depth) * ceil_div(n, PANEL) * panel_size(depth) * sizeof(operand);
 }
 
-void fk_pack(const fk_context *context, int64_t k, int64_t n, const fk_matrix *b, float *packed) {
+void fk_pack(const fk_context *context, int64_t k, int64_t n, const fk_matrix *b, void *packed) {
     packing job = {k, n, block_depth(&context->blocks, k), b, packed};
     run_workers(threads_for(context, k * n), 0, pack_columns, &job);
 }

@@ -18,7 +18,7 @@ enum { TILE_VECTORS = 4, LINE = 64, CORE_GROUP = 12, A_IN_PLACE = 0 };
 #define DEFAULT_BLOCKS {256, 384, 192, 64, 96}
 #elif defined(FK_AVX512)
 /* 32 registers and 1 MiB of L2, as on Skylake-SP and Zen 4 and 5. */
-enum { TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1, A_IN_PLACE = 1 };
+enum { TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1, A_IN_PLACE = sizeof(operand) == 4 };
 #define DEFAULT_BLOCKS {512, 256, 96, 64, 96}
 #elif defined(FK_NEON)
 /* 32 registers and 1 MiB of L2, as on Neoverse. */
