@@ -4,21 +4,18 @@ from pathlib import Path
 from typing import Self
 
 from fugaku_llm.config.base import Record
-from fugaku_llm.config.evaluate import HELDOUT_KEYS
 from fugaku_llm.config.run import Settings
 from fugaku_llm.corpus.plan import CorpusPlan, plan_corpus
 from fugaku_llm.dag.node import Node
 from fugaku_llm.dag.stages.instruct import InstructPlan, plan_instruct
-from fugaku_llm.dag.stages.pretraining import name_export, pretraining_nodes
+from fugaku_llm.dag.stages.pretraining import name_export, plan_training, pretraining_nodes
 from fugaku_llm.dag.stages.release import ReleasePlan, plan_release
-from fugaku_llm.dag.stages.scores import ScoresPlan, heldout_node, plan_scores
+from fugaku_llm.dag.stages.scores import ScoresPlan, heldout_node, name_heldout, plan_scores
 from fugaku_llm.dag.stages.tokens import TokensPlan, plan_tokens
 from fugaku_llm.store import STORE, Artifact, digest_of, read_json, write_json
-from fugaku_llm.train.plan import TrainPlan, plan_training
 from fugaku_llm.train.starting_point import resolve_starting_point
-from fugaku_llm.train.tasks.pretraining import Pretraining
+from fugaku_llm.train.tasks.pretraining import Pretraining, TrainPlan
 
-_EVALUATION_VERSION = 1
 _REPORT_VERSION = 2
 
 
@@ -42,21 +39,14 @@ class Plan(Record):
         """The graph. Of two nodes that claim a name or a link, the later one has it."""
         corpus, shards = self.corpus, self.tokens.shard_outputs
         # Its many jobs have a graph of their own, in `corpus/jobs.py`.
-        whole_corpus = Node("summarize_corpus", corpus.heldout.artifact, "corpus")
-        nodes = [
-            whole_corpus._replace(
-                markers=corpus.outputs, title="Held-out split", links=corpus.links
-            ),
-            *self.tokens.nodes(corpus),
-            *pretraining_nodes(self.pretraining, self.export, shards),
-            *(self.instruct.nodes(self.settings, self.train) if self.instruct else []),
-            heldout_node(self.evaluation, self.export, shards),
-            *(
-                self.scores.nodes(self.train.artifact, self.evaluation, shards)
-                if self.scores
-                else []
-            ),
-        ]
+        whole = Node("summarize_corpus", corpus.heldout.artifact, "corpus")
+        nodes = [whole._replace(markers=corpus.outputs, title="Held-out split", links=corpus.links)]
+        nodes += self.tokens.nodes(corpus)
+        nodes += pretraining_nodes(self.pretraining, self.export, shards)
+        nodes += self.instruct.nodes(self.settings, self.train) if self.instruct else []
+        nodes.append(heldout_node(self.evaluation, self.export, shards))
+        if self.scores:
+            nodes += self.scores.nodes(self.train.artifact, self.evaluation, shards)
         nodes += self.release.nodes(nodes) if self.release else []
         needs = [file for node in nodes if node.target for file in node.outputs]
         report = Node("write_report", self.report, "report", needs, name="report", shown_under="")
@@ -70,12 +60,7 @@ class Plan(Record):
         tokens = plan_tokens(settings, corpus, start.artifact if start else None)
         train = plan_training(settings, tokens.tokenizer, tokens.mixture, start)
         export = name_export(train=train.artifact.digest)
-        evaluation = Artifact.of(
-            "evaluation",
-            _EVALUATION_VERSION,
-            model=export.digest,
-            settings=settings.evaluate.identity(only=HELDOUT_KEYS),
-        )
+        evaluation = name_heldout(settings.evaluate, export)
         instruct = plan_instruct(settings, train, export)
         models = {"base": export} | ({"instruct": instruct.model} if instruct else {})
         scores = plan_scores(settings, train, models, evaluation)

@@ -10,13 +10,13 @@ import torch
 
 from fugaku_llm.config.load import load_settings, merge
 from fugaku_llm.dag.stages.instruct import plan_instruct
+from fugaku_llm.dag.stages.pretraining import plan_training
 from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.model.huggingface import their_config, write_weights
 from fugaku_llm.model.weights import RandomWeights
 from fugaku_llm.shards.examples import write_examples
 from fugaku_llm.store import Artifact
 from fugaku_llm.tokenizer.huggingface import write_huggingface
-from fugaku_llm.train.plan import plan_training
 from tests.shards.tiny import WORDS, prose, tiny_tokenizer
 from tests.train.runs import Run
 

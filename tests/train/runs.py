@@ -9,11 +9,11 @@ import psutil
 import torch
 
 from fugaku_llm.config.load import load_settings, merge
+from fugaku_llm.dag.stages.pretraining import plan_training
 from fugaku_llm.model.weights import Region
 from fugaku_llm.train.checkpoints.reader import open_verified
 from fugaku_llm.train.launch.supervisor import launch
 from fugaku_llm.train.metrics import read_metrics
-from fugaku_llm.train.plan import plan_training
 from fugaku_llm.train.run import prepare_run, run_training, train_on_rank
 from fugaku_llm.train.starting_point import (
     fetch_starting_point,

@@ -20,8 +20,8 @@ from fugaku_llm.store import Artifact
 from fugaku_llm.tokenizer import load_tokenizer
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.launch.command import check_launch
-from fugaku_llm.train.plan import TrainPlan
 from fugaku_llm.train.tasks.instruct import RESPONSES, InstructionTuning
+from fugaku_llm.train.tasks.pretraining import TrainPlan
 
 _EXAMPLES_VERSION = 1
 _TUNING_VERSION = 1

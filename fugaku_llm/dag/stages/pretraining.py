@@ -1,13 +1,55 @@
-"""The starting point, pretraining and its export."""
+"""Names pretraining and its export."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
+from fugaku_llm.config.run import Settings
+from fugaku_llm.config.train import PLACEMENT_KEYS, TrainSettings
 from fugaku_llm.dag.node import Node, TrainingRun, manifests
+from fugaku_llm.progress import log
 from fugaku_llm.store import Artifact
-from fugaku_llm.train.tasks.pretraining import Pretraining
+from fugaku_llm.train.launch.command import check_launch
+from fugaku_llm.train.learning_rate import LearningRateSchedule
+from fugaku_llm.train.starting_point import StartingPoint
+from fugaku_llm.train.tasks.pretraining import Pretraining, TrainPlan
 
+_TRAIN_VERSION = 1
 _EXPORT_VERSION = 1
+
+
+def _implied_keys(train: TrainSettings) -> tuple[str, ...]:
+    """Writing out the value that a key has anyway must not start a new run."""
+    unset = train.model_copy(update={"warmup_steps": None, "min_lr": None})
+    implied = LearningRateSchedule.of(unset, 1)
+    keys = ("min_lr",) if train.tokens or train.warmup_tokens else ("min_lr", "warmup_steps")
+    return tuple(key for key in keys if getattr(train, key) == getattr(implied, key))
+
+
+def _check_warmup(train: TrainSettings, context: int | None) -> None:
+    schedule = LearningRateSchedule.of(train, context) if context else None
+    if schedule and schedule.warmup_steps > schedule.steps:
+        log.warning(
+            "The warm-up (%d steps) outlasts the run (%d), so the rate never reaches train.lr.",
+            schedule.warmup_steps,
+            schedule.steps,
+        )
+
+
+def plan_training(
+    settings: Settings, tokenizer: Artifact, mixture: Artifact, start: StartingPoint | None
+) -> TrainPlan:
+    check_launch(settings.parallel)
+    _check_warmup(settings.train, settings.model.context)
+    inherited = ("layers", "hidden", "heads") if start else ()
+    artifact = Artifact.of(
+        "train",
+        _TRAIN_VERSION,
+        data=mixture.digest,
+        model=settings.model.identity(without=("init_from", *inherited)),
+        train=settings.train.identity(without=PLACEMENT_KEYS + _implied_keys(settings.train)),
+        start=start.artifact.digest if start else None,
+    )
+    return TrainPlan(artifact=artifact, tokenizer=tokenizer, mixture=mixture, start=start)
 
 
 def name_export(**run: str) -> Artifact:

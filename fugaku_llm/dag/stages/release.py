@@ -32,23 +32,18 @@ class ReleasePlan(Record):
     def nodes(self, earlier: list[Node]) -> Iterator[Node]:
         described = [node.artifact for node in earlier if node.rule in _DESCRIBED]
         needs = manifests(*self.models.values(), *described)
-        for cards, target, more in (
-            (self.cards, "export", []),
-            (self.scored_cards, "evaluate", [self.scores.manifest]),
-        ):
-            yield Node(
-                "write_cards", cards, target, needs + more, links=partial(self._shown, cards)
-            )
+        plain, scored = (partial(self._shown, cards) for cards in (self.cards, self.scored_cards))
+        yield Node("write_cards", self.cards, "export", needs, links=plain)
+        needs = [*needs, self.scores.manifest]
+        yield Node("write_cards", self.scored_cards, "evaluate", needs, links=scored)
         for name, gguf in self.ggufs.items():
             node = Node("write_gguf", gguf, None, [self.models[name].manifest])
             link = {_SHOWN_UNDER[name] + _GGUF_FILE: gguf.path / _GGUF_FILE}
             yield node._replace(target="export" if self.wants_gguf else None, links=link.copy)
 
     def _shown(self, cards: Artifact) -> dict[str, Path]:
-        finished = (name for name, model in self.models.items() if model.finished)
-        return {
-            f"{_SHOWN_UNDER[name]}model/README.md": cards.path / f"{name}.md" for name in finished
-        }
+        done = (name for name, model in self.models.items() if model.finished)
+        return {f"{_SHOWN_UNDER[name]}model/README.md": cards.path / f"{name}.md" for name in done}
 
     def write_gguf(self, digest: str) -> None:
         _require_gguf()

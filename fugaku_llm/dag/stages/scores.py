@@ -1,11 +1,11 @@
-"""Names the benchmarks, MT-Bench and the table of all scores."""
+"""Names the held-out scores, the benchmarks, MT-Bench and the table of all scores."""
 
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from fugaku_llm.config.base import Record
-from fugaku_llm.config.evaluate import EvaluateSettings, MtBenchSettings, TaskSettings
+from fugaku_llm.config.evaluate import HELDOUT_KEYS, EvaluateSettings, MtBenchSettings, TaskSettings
 from fugaku_llm.config.run import Settings
 from fugaku_llm.dag.node import Node, manifests
 from fugaku_llm.errors import UserError, require
@@ -14,7 +14,7 @@ from fugaku_llm.evaluate.plan import Benchmark, MtBenchPlan, ScoredModel, Scorin
 from fugaku_llm.evaluate.references import plan_reference
 from fugaku_llm.progress import log
 from fugaku_llm.store import Artifact, fingerprint_files
-from fugaku_llm.train.plan import TrainPlan
+from fugaku_llm.train.tasks.pretraining import TrainPlan
 
 _VERSION = 1
 
@@ -60,6 +60,11 @@ class ScoresPlan(Record):
         needs = manifests(heldout, *(part.artifact for part in parts))
         table = Node("gather_scores", self.table, "evaluate", needs)
         yield table._replace(name="evaluation", title="All scores", shown_under="evaluation/")
+
+
+def name_heldout(evaluate: EvaluateSettings, model: Artifact) -> Artifact:
+    settings = evaluate.identity(only=HELDOUT_KEYS)
+    return Artifact.of("evaluation", _VERSION, model=model.digest, settings=settings)
 
 
 def heldout_node(scores: Artifact, model: Artifact, shards: list[Path]) -> Node:

@@ -6,16 +6,42 @@ from typing import Any
 
 import numpy as np
 
+from fugaku_llm.config.base import Record
+from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.families import architecture_for
 from fugaku_llm.progress import log
 from fugaku_llm.shards.mixture import Mixture
-from fugaku_llm.store import digest_of
+from fugaku_llm.store import Artifact, digest_of
 from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
-from fugaku_llm.train.plan import TrainPlan
+from fugaku_llm.train.folder import RunFolder
+from fugaku_llm.train.starting_point import StartingPoint
 from fugaku_llm.train.tasks.base import Task
 
 _TELLING_SAMPLES = 64
+
+
+class TrainPlan(Record):
+    artifact: Artifact
+    tokenizer: Artifact
+    mixture: Artifact
+    start: StartingPoint | None = None
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.artifact.path)
+
+    def open(self, settings: Settings) -> tuple[Architecture, Mixture]:
+        """The model's size and its data, once the shards exist."""
+        model, pieces = settings.model, self.mixture.facts()["vocab_size"]
+        architecture = architecture_for(model, self.start.architecture() if self.start else pieces)
+        if pieces > architecture.vocab_size:
+            raise UserError(
+                f"model.init_from: the tokenizer of {model.init_from} has {pieces} pieces, "
+                f"but its model has only {architecture.vocab_size}. They do not belong together."
+            )
+        return architecture, Mixture(self.mixture, architecture.context, settings.train.seed)
 
 
 @dataclass(frozen=True)
