@@ -15,7 +15,7 @@ from fugaku_llm.corpus.tally import tally_part
 from fugaku_llm.progress import Progress
 from fugaku_llm.store import atomic_path, read_json, write_json
 from fugaku_llm.store.atomic import DamagedFile, remove_drafts
-from fugaku_llm.store.contents import contents_of, vouches_for, write_record
+from fugaku_llm.store.contents import Entry, contents_of, vouches_for
 
 
 def split_part(corpus: CorpusPlan, digest: str, number: int) -> None:
@@ -24,21 +24,24 @@ def split_part(corpus: CorpusPlan, digest: str, number: int) -> None:
     alive, text = part.alive_before(part.end), part.text_before(part.end)
     hashes, sizes = read_numbers(text, "hash"), read_numbers(text, "size")
     held = np.isin(deciding_hashes(part), heldout_hashes(corpus))
-    record, files = {}, []
+    folder = part.source.artifact.path
+    record, entries = {}, {}
     for split, rows in zip(SPLITS, (alive & ~held, alive & held), strict=True):
         if rows.any():
-            files.append(part.source.text_file(split, number))
+            file = part.source.text_file(split, number)
             note = text.with_suffix(f".{_digest(np.packbits(rows))}-{_digest(hashes)}.json")
-            remove_drafts(files[-1])
-            if not _reuse(note, files[-1]):
-                _write(text, rows, files[-1], part.label(split))
-            write_json(note, {"file": str(files[-1]), **contents_of(files[-1].parent, files[-1:])})
+            remove_drafts(file)
+            if not _reuse(note, file):
+                _write(text, rows, file, part.label(split))
+            entry = entries[file] = Entry.of(file)
+            write_json(note, {"file": str(file), **contents_of(folder, {file: entry})})
         record[split] = {
             "documents": int(rows.sum()),
             "bytes": int(sizes[rows].sum()),
             "digest": _digest(hashes[rows]),
         }
-    write_record(part.source.part_record(number), {**record, "stages": tally_part(part)}, files)
+    facts = {**record, "stages": tally_part(part)}
+    write_json(part.source.part_record(number), facts | contents_of(folder, entries))
 
 
 def _digest(array: np.ndarray) -> str:

@@ -10,7 +10,7 @@ from fugaku_llm.progress import log
 from fugaku_llm.shards.shard import SUFFIXES, Shard
 from fugaku_llm.shards.write import write_shard
 from fugaku_llm.store import STORE, atomic_path, digest_of, read_json, write_json
-from fugaku_llm.store.contents import contents_of, facts_in, vouches_for
+from fugaku_llm.store.contents import Entry, contents_of, facts_in, vouches_for
 from fugaku_llm.tokenizer import Tokenizer
 
 # Each entry only points at a shard, so any stage folder, and this one, can be deleted freely.
@@ -29,7 +29,8 @@ def reuse_or_write(
         if vouches_for(record, earlier.files):
             shard = _link(earlier, prefix)
     if shard := shard or write_shard(tokenizer, texts, prefix):
-        write_json(entry, shard.model_dump(mode="json") | contents_of(prefix.parent, shard.files))
+        contents = contents_of(prefix.parent, {file: Entry.of(file) for file in shard.files})
+        write_json(entry, shard.model_dump(mode="json") | contents)
     return shard
 
 

@@ -42,14 +42,14 @@ class Entry(NamedTuple):
         return cls(status.st_size, status.st_mtime_ns, checksum)
 
 
-def contents_of(folder: Path, files: Iterable[Path]) -> dict[str, Any]:
+def contents_of(folder: Path, entries: dict[Path, Entry]) -> dict[str, Any]:
     """The part of a record that vouches for these files."""
-    return {_KEY: {str(file.relative_to(folder)): Entry.of(file) for file in files}}
+    return {_KEY: {str(file.relative_to(folder)): entry for file, entry in entries.items()}}
 
 
 def write_record(path: Path, facts: dict[str, Any], files: Iterable[Path]) -> None:
     """Write the record that ends a job, and vouch for these files in its folder."""
-    write_json(path, facts | contents_of(path.parent, files))
+    write_json(path, facts | contents_of(path.parent, {file: Entry.of(file) for file in files}))
 
 
 def facts_in(record: dict[str, Any]) -> dict[str, Any]:
