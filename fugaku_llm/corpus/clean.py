@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -36,24 +35,15 @@ def clean_part(corpus: CorpusPlan, digest: str, number: int) -> None:
     )
     part = Part(corpus, position, number)
     for step in range(current.stop):
-        with _exclusive(part, step):
+        # Two sources, or two runs, that begin alike share their first steps.
+        with FileLock(part.file(step, "lock")) as lock:
+            if lock.acquire(wait=True):
+                for kind in ("parquet", "keys"):
+                    remove_drafts(part.file(step, kind))
             if not part.is_done(step):
                 facts = _run_step(part, step)
                 write_record(part.file(step, "json"), facts, part.files(step, facts))
     write_json(current.marker(number), {})
-
-
-@contextmanager
-def _exclusive(part: Part, step: int) -> Iterator[None]:
-    """Two sources, or two runs, that begin alike share their first steps."""
-    lock = FileLock(part.file(step, "lock"))
-    try:
-        if lock.acquire(wait=True):
-            for kind in ("parquet", "keys"):
-                remove_drafts(part.file(step, kind))
-        yield
-    finally:
-        lock.release()
 
 
 def _run_step(part: Part, index: int) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import compress
 from pathlib import Path
 
@@ -74,13 +74,9 @@ def _numbers(values: Iterable[int]) -> pa.Array:
 
 @contextmanager
 def write_table(path: Path, columns: Sequence[str] = WORKING_COLUMNS) -> Iterator[TableWriter]:
-    with atomic_path(path) as draft:
-        writer = TableWriter(draft, columns)
-        try:
-            yield writer
-            writer.flush()
-        finally:
-            writer.close()
+    with atomic_path(path) as draft, closing(TableWriter(draft, columns)) as writer:
+        yield writer
+        writer.flush()
 
 
 def read_rows(

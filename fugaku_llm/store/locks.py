@@ -3,10 +3,11 @@
 import fcntl
 import os
 from pathlib import Path
+from typing import Self
 
 
 class FileLock:
-    """Held until `release`, or until the process ends."""
+    """Held until `release`, or until its `with` block or the process ends."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -26,12 +27,15 @@ class FileLock:
     def release(self) -> None:
         os.close(self.descriptor)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
 
 def is_held(path: Path, *, even_shared: bool = False) -> bool:
     if not path.exists():
         return False
-    lock = FileLock(path)
-    try:
+    with FileLock(path) as lock:
         return lock.acquire(shared=not even_shared) is False
-    finally:
-        lock.release()

@@ -66,16 +66,13 @@ class Mender:
     def mend(self, results: Iterable[Result]) -> None:
         """Undo each damaged result."""
         for result in find_damage(results):
-            lock = FileLock(result.lock or lock_file(result.record))
-            try:
+            with FileLock(result.lock or lock_file(result.record)) as lock:
                 # A job may have been making it anew while we looked.
                 if lock.acquire() is not False and (files := find_damage([result]).get(result)):
                     # The record goes last, so that a kill in between hides no damage.
                     for file in files:
                         self.set_aside(file)
                     self.retract(result.record)
-            finally:
-                lock.release()
 
     def retract(self, record: Path) -> None:
         if not self.dry_run:

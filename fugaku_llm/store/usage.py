@@ -21,9 +21,8 @@ def _lock_of(plan_file: Path) -> Path:
 def use_plan(plan_file: Path) -> None:
     """Claim the plan's folders until this process ends, and let a prune that has begun finish."""
     FileLock(_lock_of(plan_file)).acquire(shared=True, wait=True)
-    pruning = FileLock(PRUNE_LOCK)
-    pruning.acquire(shared=True, wait=True)
-    pruning.release()
+    with FileLock(PRUNE_LOCK) as pruning:
+        pruning.acquire(shared=True, wait=True)
 
 
 def is_in_use(plan_file: Path) -> bool:
