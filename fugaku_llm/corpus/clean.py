@@ -11,15 +11,15 @@ import numpy as np
 from fugaku_llm.corpus.dedup.keys import keys_for
 from fugaku_llm.corpus.dedup.shuffle import write_runs
 from fugaku_llm.corpus.document import Document
-from fugaku_llm.corpus.part import Part, save_array
+from fugaku_llm.corpus.part import Part
 from fugaku_llm.corpus.records import CorpusPlan
 from fugaku_llm.corpus.sources import read
 from fugaku_llm.corpus.stages.users import users_stage
-from fugaku_llm.corpus.table import TableWriter, read_documents, read_rows, write_table
+from fugaku_llm.corpus.table import TableWriter, read_documents, read_id_hashes, write_table
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import Progress
 from fugaku_llm.store import sha256_of_file, write_json
-from fugaku_llm.store.atomic import remove_drafts
+from fugaku_llm.store.atomic import remove_drafts, save_array
 from fugaku_llm.store.contents import write_record
 from fugaku_llm.store.locks import FileLock
 
@@ -132,13 +132,9 @@ def _run_users(part: Part, step: int) -> dict[str, Any]:
             table.add(document)
     # The function may split, join or rename documents. Only where the missing ids account for the
     # whole loss can we say which documents it dropped.
-    missing = alive & ~np.isin(_id_hashes(part, step), _id_hashes(part, step + 1))
+    before, after = part.text_before(step), part.file(step, "parquet")
+    missing = alive & ~np.isin(read_id_hashes(before), read_id_hashes(after))
     if not missing.any() or missing.sum() != alive.sum() - table.rows:
         return {"rows": table.rows, "reasons": []}
     save_array(part.file(step, "drops.npy"), missing.astype(np.uint8))
     return {"rows": table.rows, "reasons": ["dropped by the function"]}
-
-
-def _id_hashes(part: Part, step: int) -> np.ndarray:
-    rows = read_rows(part.text_before(step), ["id"])
-    return np.fromiter((hash(name) for _, name in rows), np.int64)

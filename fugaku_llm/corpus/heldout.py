@@ -6,16 +6,15 @@ not promise to a source of nine books.
 """
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from fugaku_llm.corpus.part import Part, parts_of, save_array
+from fugaku_llm.corpus.part import Part, parts_of
 from fugaku_llm.corpus.records import CorpusPlan, HeldOut
-from fugaku_llm.corpus.table import read_numbers, read_rows
+from fugaku_llm.corpus.table import read_id_hashes, read_numbers
 from fugaku_llm.corpus.tally import explain_empty_source
 from fugaku_llm.errors import UserError
+from fugaku_llm.store.atomic import save_array
 
 _FEWEST_TO_SPLIT = 5
 _MOST_DOCUMENTS = 20_000
@@ -67,16 +66,11 @@ def deciding_hashes(part: Part) -> np.ndarray:
         return originals
     # A user's function numbers the rows anew. A document with an id of its making has no original.
     hashes = read_numbers(final, "hash")
-    names, known = _hashed_ids(final), _hashed_ids(read)
+    names, known = read_id_hashes(final), read_id_hashes(read)
     order = known.argsort(kind="stable")
     kept = np.isin(names, known)
     hashes[kept] = originals[order[known.searchsorted(names[kept], sorter=order)]]
     return hashes
-
-
-def _hashed_ids(file: Path) -> np.ndarray:
-    names = (name.encode() for _, name in read_rows(file, ["id"]))
-    return np.fromiter(map(xxh3_64_intdigest, names), np.uint64)
 
 
 def _candidates(corpus: CorpusPlan, position: int) -> Candidates:

@@ -9,7 +9,6 @@ import numpy as np
 
 from fugaku_llm.corpus.records import CleanSource, CorpusPlan
 from fugaku_llm.errors import UserError
-from fugaku_llm.store import atomic_path
 from fugaku_llm.store.contents import read_record
 
 # An address packs a source's position in a search, a part and a row into 16, 16 and 32 bits.
@@ -23,11 +22,6 @@ def first_address(member: int, part: int) -> int:
 
 def split_address(address: int) -> tuple[int, int, int]:
     return address >> 48, address >> 32 & 0xFFFF, address & ROW_MASK
-
-
-def save_array(path: Path, array: np.ndarray) -> None:
-    with atomic_path(path) as draft, draft.open("wb") as file:
-        np.save(file, array)
 
 
 @dataclass(frozen=True)

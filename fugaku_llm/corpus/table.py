@@ -100,6 +100,11 @@ def read_documents(path: Path, wanted: np.ndarray) -> Iterator[tuple[int, Docume
         yield row, Document(name, text, json.loads(meta) if meta else {})
 
 
+def read_id_hashes(path: Path) -> np.ndarray:
+    names = (name.encode() for _, name in read_rows(path, ["id"]))
+    return np.fromiter(map(xxh3_64_intdigest, names), np.uint64)
+
+
 def read_numbers(path: Path, column: str) -> np.ndarray:
     with pq.ParquetFile(path) as file:
         chunks = file.read([column], use_threads=False)[column].chunks

@@ -16,8 +16,8 @@ from fugaku_llm.shards.order import Blend, window_start
 from fugaku_llm.shards.shard import Shard
 from fugaku_llm.shards.stream import TokenStream
 from fugaku_llm.shards.windows import spread_window
-from fugaku_llm.shards.write import write_counts
 from fugaku_llm.store import Artifact
+from fugaku_llm.store.atomic import save_array
 from fugaku_llm.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def write_mixture(
         counts = np.zeros(tokenizer.vocab_size, np.int64)
         for shard in source.train:
             counts += np.load(shard.file(".npy"))
-        write_counts(artifact.path / f"counts-{number}.npy", counts)
+        save_array(artifact.path / f"counts-{number}.npy", counts)
     artifact.finish(
         tokenizer_checksum=tokenizer.checksum,
         vocab_size=tokenizer.vocab_size,

@@ -11,8 +11,7 @@ from fugaku_llm.progress import Progress, log
 from fugaku_llm.shards.megatron import Index, read_index
 from fugaku_llm.shards.shard import Shard
 from fugaku_llm.shards.supplied_files import SuppliedPair
-from fugaku_llm.shards.write import write_counts
-from fugaku_llm.store import atomic_path
+from fugaku_llm.store.atomic import atomic_path, save_array
 from fugaku_llm.tokenizer import Tokenizer
 
 _TOKENS_PER_READ = 1 << 22
@@ -50,7 +49,7 @@ def adopt_shard(tokenizer: Tokenizer, pair: SuppliedPair, prefix: Path) -> Shard
         index_bytes=pair.index.stat().st_size,
         tokenizer_checksum=tokenizer.checksum,
     )
-    write_counts(shard.file(".npy"), counts)
+    save_array(shard.file(".npy"), counts)
     for original in (path, pair.index):
         with atomic_path(shard.file(original.suffix)) as draft:
             draft.symlink_to(original)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fugaku_llm.shards.megatron import token_type, write_index
 from fugaku_llm.shards.shard import Shard
-from fugaku_llm.store import atomic_path
+from fugaku_llm.store.atomic import atomic_path, save_array
 from fugaku_llm.tokenizer import Tokenizer
 
 _CHARACTERS_PER_BATCH = 1 << 18
@@ -32,7 +32,7 @@ def write_shard(tokenizer: Tokenizer, texts: Iterable[str], prefix: Path) -> Sha
             file.write(block.astype(dtype).data)
     with atomic_path(prefix.with_suffix(".idx")) as draft:
         write_index(draft, np.asarray(lengths), dtype)
-    write_counts(prefix.with_suffix(".npy"), counts)
+    save_array(prefix.with_suffix(".npy"), counts)
     return Shard(
         prefix=prefix,
         dtype=dtype.str,
@@ -41,11 +41,6 @@ def write_shard(tokenizer: Tokenizer, texts: Iterable[str], prefix: Path) -> Sha
         index_bytes=prefix.with_suffix(".idx").stat().st_size,
         tokenizer_checksum=tokenizer.checksum,
     )
-
-
-def write_counts(path: Path, counts: np.ndarray) -> None:
-    with atomic_path(path) as draft, draft.open("wb") as file:
-        np.save(file, counts)
 
 
 def _encode_in_blocks(

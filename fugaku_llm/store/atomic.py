@@ -67,6 +67,13 @@ def write_json(path: Path, content: dict[str, Any], *, version: int = 1) -> None
         draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
+def save_array(path: Path, array: Any) -> None:
+    import numpy as np  # Slow to import, and the store is used without it too.
+
+    with atomic_path(path) as draft, draft.open("wb") as file:
+        np.save(file, array)
+
+
 def read_json(path: Path, *, version: int = 1) -> dict[str, Any]:
     """Read a record of at most `version`, leaving out the version field."""
     try:

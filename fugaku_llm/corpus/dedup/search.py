@@ -11,9 +11,10 @@ import numpy as np
 
 from fugaku_llm.corpus.dedup import shuffle
 from fugaku_llm.corpus.dedup.keys import Keys, keys_for
-from fugaku_llm.corpus.part import first_address, parts_of, save_array
+from fugaku_llm.corpus.part import first_address, parts_of
 from fugaku_llm.corpus.records import CorpusPlan
 from fugaku_llm.progress import Progress
+from fugaku_llm.store.atomic import save_array
 from fugaku_llm.store.contents import looks_whole, write_record
 
 # With very many runs a batch grows, so that the reads from each do not shrink to nothing.

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from fugaku_llm.corpus.part import Part, save_array
-from fugaku_llm.store import atomic_path
+from fugaku_llm.corpus.part import Part
+from fugaku_llm.store.atomic import atomic_path, save_array
 
 _SLICE_BITS = 12
 SLICES = 2**_SLICE_BITS

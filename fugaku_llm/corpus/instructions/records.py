@@ -2,7 +2,6 @@
 
 import json
 import math
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +12,7 @@ from typing import Any
 from fugaku_llm.config.instruct import FieldNames, InstructionSource
 from fugaku_llm.corpus.readers import Options, kinds, read_records
 from fugaku_llm.corpus.readers.base import Row, Unwanted
-from fugaku_llm.corpus.readers.fields import PROBED_ROWS
+from fugaku_llm.corpus.readers.fields import PROBED_ROWS, fold, valid_unicode
 from fugaku_llm.corpus.readers.file import TABLES
 from fugaku_llm.errors import UserError
 
@@ -34,23 +33,19 @@ _ROLES = {
 _LARGEST_RECORD = 2**31
 
 
-def _folded(name: object) -> str:
-    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
-
-
 def _is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _named(row: Row, fields: FieldNames) -> Row:
     """The row's values under our four names and `system`. What it lacks is left out."""
-    folded = {_folded(key): value for key, value in row.items()}
+    folded = {fold(key): value for key, value in row.items()}
     found = {}
     for ours, usual in (_USUAL_NAMES | {"system": ("system",)}).items():
         given = getattr(fields, ours, None)
         # A field that the config gives one meaning has no other: `input` may be the instruction.
-        taken = {_folded(name) for _, name in fields if name}
-        names = [_folded(given)] if given else [name for name in usual if name not in taken]
+        taken = {fold(name) for _, name in fields if name}
+        names = [fold(given)] if given else [name for name in usual if name not in taken]
         if values := [folded[name] for name in names if name in folded]:
             found[ours] = next((value for value in values if not _is_missing(value)), None)
     if fields.response and not fields.messages:
@@ -69,11 +64,7 @@ def _text(value: Any) -> str:
         return "\n".join(_text(part["text"]) for part in value)
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise Unwanted("a field is not text")
-    text = str(value).removeprefix("\ufeff").replace("\r\n", "\n")
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise Unwanted("text has half a surrogate pair") from None
+    text = valid_unicode(str(value)).removeprefix("\ufeff").replace("\r\n", "\n")
     # A first line's indentation may belong to code.
     return text.rstrip().lstrip("\n")
 
@@ -85,8 +76,8 @@ def _turns(messages: Any) -> Iterator[tuple[str, str]]:
     if not (isinstance(messages, list) and all(isinstance(m, dict) for m in messages)):
         raise Unwanted("the messages are not a list of objects")
     for message in messages:
-        message = {_folded(key): value for key, value in message.items()}
-        role = _ROLES.get(_folded(message.get("role", message.get("from"))))
+        message = {fold(key): value for key, value in message.items()}
+        role = _ROLES.get(fold(message.get("role", message.get("from"))))
         if role is None:
             raise Unwanted("a role is not system, user or assistant")
         yield role, _text(message.get("content", message.get("value")))

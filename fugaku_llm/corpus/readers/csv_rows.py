@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -19,6 +18,7 @@ from fugaku_llm.corpus.readers.base import (
     Unwanted,
     too_large,
 )
+from fugaku_llm.corpus.readers.fields import fold
 from fugaku_llm.corpus.readers.lines import Text
 
 _SEPARATORS = ",\t;|"
@@ -83,16 +83,12 @@ def _row(cells: list[str], layout: _Layout, columns: list[str], place: str) -> R
     return {name: cell for name, cell in zip(columns, cells, strict=False) if name}
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).strip().casefold()
-
-
 def _column_names(header: list[str], fields: Sequence[str]) -> list[str]:
     """The header, with the text columns spelt as the config spells them."""
     names = [cell.strip() for cell in header]
     for field in fields:
         found = [i for i, name in enumerate(names) if name == field] or [
-            i for i, name in enumerate(names) if _folded(name) == _folded(field)
+            i for i, name in enumerate(names) if fold(name) == fold(field)
         ]
         if not found:
             raise MissingField(field, names)
@@ -108,14 +104,14 @@ def _first_rows(head: str, count: int, **dialect: Any) -> list[list[str]]:
 
 def _find_layout(head: str, fields: Sequence[str]) -> _Layout:
     """The header is the first row that names the text fields; its separator is the file's."""
-    wanted = set(map(_folded, fields))
+    wanted = set(map(fold, fields))
     candidates = []
     for separator in _SEPARATORS:
         rows = _first_rows(head, _ROWS_BEFORE_HEADER, delimiter=separator, skipinitialspace=True)
         widest = max((sum(map(bool, row)) for row in rows[:10]), default=0)
         for index, row in enumerate(rows):
             filled = sum(map(bool, row))
-            named = wanted <= set(map(_folded, row)) if wanted else filled == widest
+            named = wanted <= set(map(fold, row)) if wanted else filled == widest
             if named and not re.fullmatch("sep=.?", "".join(row)):
                 candidates.append(((min(filled, 2), -index, len(row)), separator, index))
                 if filled > 1:
@@ -124,7 +120,7 @@ def _find_layout(head: str, fields: Sequence[str]) -> _Layout:
         raise Damaged("malformed CSV", "has no header row.")
     if not candidates:
         present = [cell.strip() for cell in _find_layout(head, ()).header]
-        absent = next((f for f in fields if _folded(f) not in map(_folded, present)), fields[0])
+        absent = next((f for f in fields if fold(f) not in map(fold, present)), fields[0])
         raise MissingField(absent, present)
 
     (_, _, width), separator, index = max(candidates, key=lambda candidate: candidate[0])

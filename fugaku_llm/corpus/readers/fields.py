@@ -1,5 +1,6 @@
 """From a row to its text."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -10,6 +11,11 @@ from fugaku_llm.corpus.readers.base import Damaged, Item, MissingField, Row, Unw
 
 # A field that none of a file's first rows has is taken for a mistake in the config.
 PROBED_ROWS = 1000
+
+
+def fold(name: object) -> str:
+    """A field's name, whatever its case, width and padding."""
+    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
 
 
 def values_at(node: Any, path: str) -> list[Any]:
@@ -35,7 +41,10 @@ def text_of(row: Any, fields: Sequence[str]) -> str:
         raise Unwanted("text field is not a string")
     if all(value is None for value in values):
         raise Unwanted("text field is null")
-    text = "\n".join(value.removeprefix("\ufeff") for value in values if value)
+    return valid_unicode("\n".join(value.removeprefix("\ufeff") for value in values if value))
+
+
+def valid_unicode(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:
