@@ -42,14 +42,14 @@ def identify(use: str, options: Mapping[str, Any], *, positional: int = 0) -> st
     return digest
 
 
-def load(use: str, digest: str | None = None) -> Callable[..., Any]:
-    """Import the function. With `digest`, refuse a file that has changed since `identify`."""
+def load(use: str, digest: str) -> Callable[..., Any]:
+    """Import the function, but refuse a file that has changed since `identify` gave `digest`."""
     (target, name), file = _split(use), locate(use)
-    if digest is not None and sha256_of_file(file) != digest:
+    if sha256_of_file(file) != digest:
         raise UserError(f"{file} changed during the run. Run again to use the new version.")
     with blamed(use):
         if target.endswith(".py"):
-            module = _run_file(file)
+            module = _run_file(file, digest)
         else:
             _make_importable(Path.cwd())
             module = importlib.import_module(target)
@@ -157,8 +157,8 @@ def _make_importable(folder: Path) -> None:
         sys.path.append(str(folder))
 
 
-def _run_file(file: Path) -> Any:
-    name = f"_user_{sha256_of_file(file)[:16]}"
+def _run_file(file: Path, digest: str) -> Any:
+    name = f"_user_{digest[:16]}"
     if name not in sys.modules:
         _make_importable(file.absolute().parent)
         module = sys.modules[name] = type(sys)(name)

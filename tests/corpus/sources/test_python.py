@@ -99,4 +99,5 @@ def test_a_module_is_identified_unimported_and_loaded_only_while_unchanged():
 def test_a_file_may_import_its_neighbours():
     save("code/own_neighbour.py", "WORD = 'next door'")
     save("code/my.py", "from own_neighbour import WORD\ndef rows(): return [WORD]")
-    assert user_code.load("code/my.py:rows")() == ["next door"]
+    digest = user_code.identify("code/my.py:rows", {})
+    assert user_code.load("code/my.py:rows", digest)() == ["next door"]
