@@ -100,19 +100,14 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     prompt, system = _checked(arguments.prompt), _checked(arguments.system)
     folder = find_model(arguments.model, tuned=arguments.chat or bool(system))
 
-    from fugaku_llm.evaluate.pretrained import answer, continue_text, load_model
+    from fugaku_llm.evaluate.pretrained import Sampling, answer, continue_text, load_model
     from fugaku_llm.tokenizer import load_tokenizer
 
-    generate = partial(
-        answer if is_tuned(folder) else continue_text,
-        load_model(folder),
-        load_tokenizer(folder),
-        max_tokens=arguments.max_tokens,
-        temperature=arguments.temperature,
-        seed=arguments.seed,
-    )
+    model, tokenizer = load_model(folder), load_tokenizer(folder)
+    sampling = Sampling(arguments.max_tokens, arguments.temperature, arguments.seed)
     if is_tuned(folder):
-        _chat(generate, system, [prompt] if prompt else _typed_lines())
+        reply = partial(answer, model, tokenizer, sampling=sampling)
+        _chat(reply, system, [prompt] if prompt else _typed_lines())
     else:
         print(prompt, end="", flush=True)
-        _show(generate(prompt))
+        _show(continue_text(model, tokenizer, prompt, sampling))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 import torch
@@ -14,6 +14,13 @@ from fugaku_llm.tokenizer import Tokenizer
 from fugaku_llm.tokenizer.chat import Messages, encode_prompt
 
 _TOP_K = 40
+
+
+class Sampling(NamedTuple):
+    max_tokens: int
+    temperature: float
+    """0 takes the likeliest token."""
+    seed: int
 
 
 def load_model(folder: Path, *, trust_code: bool = False) -> Any:
@@ -66,9 +73,8 @@ def _continue_ids(
             unread, cache = ids[-max(1, context // 2) :], None
 
 
-def _stream(
-    model: Any, tokenizer: Tokenizer, ids: list[int], max_tokens: int, temperature: float, seed: int
-) -> Iterator[str]:
+def _stream(model: Any, tokenizer: Tokenizer, ids: list[int], sampling: Sampling) -> Iterator[str]:
+    max_tokens, temperature, seed = sampling
     shown = len(tokenizer.decode(ids))
     tokens = _continue_ids(model, ids, tokenizer.eos_id, tokenizer.vocab_size, temperature, seed)
     for _, token in zip(range(max_tokens), tokens, strict=False):
@@ -81,30 +87,18 @@ def _stream(
 
 
 def continue_text(
-    model: Any,
-    tokenizer: Tokenizer,
-    prompt: str,
-    *,
-    max_tokens: int,
-    temperature: float,
-    seed: int,
+    model: Any, tokenizer: Tokenizer, prompt: str, sampling: Sampling
 ) -> Iterator[str]:
-    """The continuation, a few characters at a time. Temperature 0 takes the likeliest token."""
+    """The continuation, a few characters at a time."""
     # In training, every document follows an end token.
     ids = [tokenizer.eos_id, *tokenizer.encode(prompt)]
-    return _stream(model, tokenizer, ids, max_tokens, temperature, seed)
+    return _stream(model, tokenizer, ids, sampling)
 
 
 def answer(
-    model: Any,
-    tokenizer: Tokenizer,
-    messages: Messages,
-    *,
-    max_tokens: int,
-    temperature: float,
-    seed: int,
+    model: Any, tokenizer: Tokenizer, messages: Messages, sampling: Sampling
 ) -> Iterator[str]:
     """The reply to a conversation in Fugaku-LLM's format. One too long loses its beginning."""
-    room = prompt_room(model.config.max_position_embeddings, max_tokens)
+    room = prompt_room(model.config.max_position_embeddings, sampling.max_tokens)
     ids = encode_prompt(tokenizer, messages)[-room:]
-    return _stream(model, tokenizer, ids, max_tokens, temperature, seed)
+    return _stream(model, tokenizer, ids, sampling)

@@ -4,10 +4,10 @@ import torch
 
 from fugaku_llm.config.evaluate import EvaluateSettings
 from fugaku_llm.evaluate.heldout import score_heldout
-from fugaku_llm.evaluate.pretrained import continue_text, load_model
-from fugaku_llm.evaluate.table import SCORES
+from fugaku_llm.evaluate.pretrained import Sampling, continue_text, load_model
+from fugaku_llm.evaluate.table import COLUMNS, SCORES, write_rows
 from fugaku_llm.shards.mixture import Mixture
-from fugaku_llm.store import Artifact, atomic_path, write_json
+from fugaku_llm.store import Artifact, write_json
 from fugaku_llm.tokenizer import load_tokenizer
 
 _SAMPLE_TOKENS = 80
@@ -19,13 +19,11 @@ def score_model(
     torch.set_num_threads(threads)
     model, tokenizer = load_model(export.path), load_tokenizer(export.path)
     scores = score_heldout(model, tokenizer, mixture, settings.heldout_tokens)
-    with atomic_path(target.path / SCORES) as draft:
-        scores.to_csv(draft, index=False)
+    write_rows(target.path / SCORES, scores.to_dict("records"), COLUMNS)
     samples = []
     for seed, prompt in enumerate(settings.prompts):
-        pieces = continue_text(
-            model, tokenizer, prompt, max_tokens=_SAMPLE_TOKENS, temperature=0.8, seed=seed
-        )
+        sampling = Sampling(_SAMPLE_TOKENS, temperature=0.8, seed=seed)
+        pieces = continue_text(model, tokenizer, prompt, sampling)
         samples.append({"prompt": prompt, "continuation": "".join(pieces)})
     write_json(target.path / "samples.json", {"samples": samples})
     losses = scores[scores.metric == "loss"]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fugaku_llm.evaluate.noise import ratio_with_error
-from fugaku_llm.evaluate.pretrained import continue_text
+from fugaku_llm.evaluate.pretrained import Sampling, continue_text
 from fugaku_llm.shards.windows import disjoint_starts
 from tests.shards.tiny import prose, tiny_tokenizer
 
@@ -40,7 +40,7 @@ def test_greedy_text_is_what_transformers_generates_and_runs_past_the_context():
 
     def ours(count):
         return "".join(
-            continue_text(model, tokenizer, "猫は", max_tokens=count, temperature=0, seed=0)
+            continue_text(model, tokenizer, "猫は", Sampling(count, temperature=0, seed=0))
         )
 
     prompt = torch.tensor([[tokenizer.eos_id, *tokenizer.encode("猫は")]])

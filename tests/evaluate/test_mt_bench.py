@@ -125,8 +125,8 @@ def test_all_80_questions_against_a_faulty_judge(real_data, monkeypatch, caplog)
 def test_both_turns_are_answered_at_the_categorys_temperature_and_stay_unscored(monkeypatch):
     calls = []
 
-    def answer(model, tokenizer, messages, *, temperature, **unused):
-        calls.append(([message["content"] for message in messages], temperature))
+    def answer(model, tokenizer, messages, sampling):
+        calls.append(([message["content"] for message in messages], sampling.temperature))
         return iter([f" reply {len(calls)}", "\n\n### 指", "示:\nthe next question"])
 
     monkeypatch.setattr(answers, "answer", answer)

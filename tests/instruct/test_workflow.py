@@ -17,7 +17,7 @@ from tests.workflow.project import Project, jobs_in
 def test_a_chat_remembers_its_turns(workdir, monkeypatch, capsys):
     asked = []
 
-    def answer(model, tokenizer, messages, **sampling):
+    def answer(model, tokenizer, messages, sampling):
         asked.append(list(messages))
         yield from ("re: ", messages[-1]["content"])
 

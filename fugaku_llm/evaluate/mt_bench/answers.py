@@ -15,7 +15,7 @@ from fugaku_llm.evaluate.mt_bench.files import (
     write_lines,
 )
 from fugaku_llm.evaluate.plan import MtBenchPlan
-from fugaku_llm.evaluate.pretrained import answer, load_model, prompt_room
+from fugaku_llm.evaluate.pretrained import Sampling, answer, load_model, prompt_room
 from fugaku_llm.evaluate.records import Row
 from fugaku_llm.progress import Progress
 from fugaku_llm.store import digest_of
@@ -41,15 +41,10 @@ def _converse(model: Any, tokenizer: Tokenizer, question: Question, max_tokens: 
     for number, turn in enumerate(question.turns):
         messages.append({"role": "user", "content": turn})
         cut.append(len(encode_prompt(tokenizer, messages)) > room)
+        seed = (2 * question.question_id + number) % 2**32
+        sampling = Sampling(max_tokens, TEMPERATURES[question.category], seed)
         text = ""
-        for piece in answer(
-            model,
-            tokenizer,
-            messages,
-            max_tokens=max_tokens,
-            temperature=TEMPERATURES[question.category],
-            seed=(2 * question.question_id + number) % 2**32,
-        ):
+        for piece in answer(model, tokenizer, messages, sampling):
             if _NEXT_TURN in (text := text + piece):
                 break
         turns.append(text.partition(_NEXT_TURN)[0].strip())
@@ -59,17 +54,14 @@ def _converse(model: Any, tokenizer: Tokenizer, question: Question, max_tokens: 
 
 def answer_questions(mt_bench: MtBenchPlan, threads: int) -> None:
     torch.set_num_threads(threads)
-    questions = _chosen(
-        read_questions(mt_bench.questions.path / QUESTIONS), mt_bench.settings.limit
-    )
+    settings, target = mt_bench.settings, mt_bench.answers
+    questions = _chosen(read_questions(mt_bench.questions.path / QUESTIONS), settings.limit)
     model, tokenizer = load_model(mt_bench.model.folder), load_tokenizer(mt_bench.model.folder)
-    journal, rows = Journal(mt_bench.answers.path / ".journal"), []
+    journal, rows = Journal(target.path / ".journal"), []
     with Progress("answer MT-Bench", len(questions), "question") as progress:
         for question in questions:
-            if (key := digest_of([mt_bench.answers.digest, question])) not in journal.entries:
-                journal.add(
-                    {key: _converse(model, tokenizer, question, mt_bench.settings.max_tokens)}
-                )
+            if (key := digest_of([target.digest, question])) not in journal.entries:
+                journal.add({key: _converse(model, tokenizer, question, settings.max_tokens)})
             rows.append(
                 {
                     "question_id": question.question_id,
@@ -81,7 +73,7 @@ def answer_questions(mt_bench: MtBenchPlan, threads: int) -> None:
                 }
             )
             progress.advance()
-    write_lines(mt_bench.answers.path / QUESTIONS, (question._asdict() for question in questions))
-    write_lines(mt_bench.answers.path / ANSWERS, rows)
-    mt_bench.answers.finish(questions=len(questions))
+    write_lines(target.path / QUESTIONS, (question._asdict() for question in questions))
+    write_lines(target.path / ANSWERS, rows)
+    target.finish(questions=len(questions))
     journal.discard()

@@ -83,11 +83,8 @@ class Prompts:
         reference = self._reference(question)
         name, template = self._choose(turn == 2, bool(reference))
         fields = {"question": question.turns[0], "answer": answers[0]}
-        for field, texts in (
-            ("question", question.turns),
-            ("answer", answers),
-            ("ref_answer", reference),
-        ):
+        by_turn = {"question": question.turns, "answer": answers, "ref_answer": reference}
+        for field, texts in by_turn.items():
             fields |= {f"{field}_{number}": text for number, text in enumerate(texts, 1)}
         try:
             user = template.user.format(**fields)
