@@ -4,17 +4,15 @@ import re
 from collections import Counter
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, JsonValue, model_validator
 
-from fugaku_llm.config.base import Count, KeyProblem, Name, Positive, Section, Whole
+from fugaku_llm.config.base import Count, KeyProblem, Name, Positive, Section, Text, Whole
 
 HELDOUT_KEYS = ("heldout_tokens", "prompts")
 """The keys that decide held-out scores and samples."""
 
 READY_TASKS = ("jcommonsenseqa", "blimp", "jblimp", "jsquad", "gsm8k")
 """The benchmarks that can be read from local files."""
-
-_Text = Annotated[str, Field(min_length=1)]
 
 
 def _short_for(key: str) -> BeforeValidator:
@@ -46,7 +44,7 @@ class TaskSettings(Section):
     """Its file, folder or glob, in the published form. Without it, the Hub's copy is scored."""
     shots: Whole | None = None
     """Solved examples before each question. By default the task's own number."""
-    shots_path: _Text | None = None
+    shots_path: Text | None = None
     """The file that they come from. By default the training file in `path`, or the Hub's."""
     limit: Count | None = None
     """Score only this many examples, the first of the task or of each of its subtasks."""
@@ -79,9 +77,9 @@ class TaskSettings(Section):
 
 
 class ReferenceSettings(Section):
-    model: _Text
+    model: Text
     """A causal language model: its name on the Hugging Face Hub (NAME@REVISION), or its folder."""
-    name: _Text | None = None
+    name: Text | None = None
     """What the tables call it. By default `model`."""
     trust_code: bool = False
     """Run the Python code that comes with the model."""
@@ -94,13 +92,13 @@ class ReferenceSettings(Section):
 class JudgeSettings(Section):
     url: Annotated[str, AfterValidator(_endpoint)]
     """An OpenAI-compatible endpoint, such as https://api.openai.com/v1."""
-    model: _Text
+    model: Text
     """The judge's name at that endpoint."""
     key_variable: Annotated[str, AfterValidator(_variable)] | None = None
     """The environment variable that holds the key. Without it, no key is sent."""
-    prompts: _Text | None = None
+    prompts: Text | None = None
     """FastChat's `judge_prompts.jsonl`, or a file of its form. By default our own wording."""
-    reference_answers: _Text | None = None
+    reference_answers: Text | None = None
     """Answers in FastChat's format, against which math, reasoning and coding are judged."""
     options: dict[str, JsonValue] = {}
     """Fields of each request, over `temperature: 0` and `max_tokens: 2048`. null removes one."""
@@ -115,7 +113,7 @@ class JudgeSettings(Section):
 
 
 class MtBenchSettings(Section):
-    questions: _Text | None = None
+    questions: Text | None = None
     """A file of questions in FastChat's format. By default Japanese MT-Bench's 80 are fetched."""
     limit: Count | None = None
     """Answer only this many questions, taking the categories in turn."""

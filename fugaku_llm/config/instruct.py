@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from fugaku_llm.config.base import Count, KeyProblem, Name, Positive, Section, Share
+from fugaku_llm.config.base import Count, KeyProblem, Name, Positive, Section, Share, Text
 from fugaku_llm.config.parallel import ParallelSettings
-from fugaku_llm.config.sources import SourceSettings, Text, Texts
+from fugaku_llm.config.sources import SourceSettings, Texts
 from fugaku_llm.config.train import TrainSettings
 
 _SCHEDULE_KEYS = {"steps", "tokens", "lr", "min_lr", "warmup_steps", "warmup_tokens"}

@@ -1,10 +1,8 @@
 """Thresholds of the `quality` stage. docs/data.md says where they depart from their origins."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field
-
-from fugaku_llm.config.base import NonNegative, Section, Share, Whole
+from fugaku_llm.config.base import NonNegative, Section, Share, Text, Whole
 
 
 class ProseRules(Section):
@@ -23,7 +21,7 @@ class ProseRules(Section):
         0.1,
     )
     """5- to 10-grams that occur twice or more."""
-    blocked_words: list[Annotated[str, Field(min_length=1)]] = []
+    blocked_words: list[Text] = []
     """Words that mark spam or abuse. No list is bundled."""
     max_blocked: Share = 0.05
     """Characters that belong to blocked words."""

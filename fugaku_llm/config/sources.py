@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from fugaku_llm.config.base import Count, KeyProblem, Name, Positive, Section
+from fugaku_llm.config.base import Count, KeyProblem, Name, Positive, Section, Text
 from fugaku_llm.config.stages import StageSettings
 
 SourceType = Literal["files", "url", "huggingface", "pypi", "shards", "python"]
@@ -78,7 +78,6 @@ def _encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-Text = Annotated[str, Field(min_length=1)]
 Sha256 = Annotated[str, AfterValidator(_sha256)]
 Texts = Annotated[list[Text], BeforeValidator(_as_list)]
 

@@ -1,7 +1,7 @@
 """The `stages` list and the `corpus` section."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
@@ -26,13 +26,7 @@ class LanguageOptions(Section):
 
 
 class PiiOptions(Section):
-    kinds: Annotated[list[PiiKind], Field(min_length=1), _OneOrMore] = [
-        "email",
-        "phone",
-        "ip",
-        "card",
-        "secret",
-    ]
+    kinds: Annotated[list[PiiKind], Field(min_length=1), _OneOrMore] = list(get_args(PiiKind))
     """What to look for."""
     action: Literal["mask", "drop"] = "mask"
     """Replace each find by a placeholder such as <EMAIL>, or drop its document."""
