@@ -58,11 +58,8 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     runs = open_runs([arguments.first, *arguments.others], with_text=not arguments.no_scoring)
     common = None
     if not arguments.no_scoring:
-        own = (
-            None
-            if arguments.text is None
-            else users_documents(arguments.text, arguments.text_field)
-        )
+        path = arguments.text
+        own = None if path is None else users_documents(path, arguments.text_field)
         common = score_common_text(runs, own, arguments.bytes, arguments.threads)
     comparison = Comparison(runs, common)
     print(comparison.as_json() if arguments.json else as_text(comparison), flush=True)

@@ -72,7 +72,6 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     # `--config` may supply what the files lack, so then the workflow alone can judge them.
     if "--config" not in words:
         load_settings(files)
-    command = [sys.executable, "-m", "snakemake", "--snakefile", str(SNAKEFILE)]
-    if files:
-        command = [*command[:3], "--configfile", str(_as_json(files)), *command[3:]]
+    config = ["--configfile", str(_as_json(files))] if files else []
+    command = [sys.executable, "-m", "snakemake", *config, "--snakefile", str(SNAKEFILE)]
     os.execv(sys.executable, [*command, *words])

@@ -4,7 +4,7 @@ Only the geometry stretches with the page, so labels stay legible on a phone.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,8 +55,8 @@ class Axis:
         value = math.log10(value) if self.logarithmic else value
         return round(100 * (value - self.low) / (self.high - self.low), 2)
 
-    def labels(self, write: Callable[[float], str] = compact) -> list[tuple[float, str]]:
-        return [(self.place(tick), write(tick)) for tick in self.ticks]
+    def labels(self) -> list[tuple[float, str]]:
+        return [(self.place(tick), compact(tick)) for tick in self.ticks]
 
 
 @dataclass(frozen=True)

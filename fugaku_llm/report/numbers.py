@@ -21,8 +21,8 @@ def fixed(value: float, digits: int = 0) -> str:
 
 
 @_or_dash
-def signed(value: float, digits: int = 3) -> str:
-    return f"{value:+,.{digits}f}".replace("-", "−")
+def signed(value: float) -> str:
+    return f"{value:+,.3f}".replace("-", "−")
 
 
 @_or_dash
@@ -52,7 +52,7 @@ def size(count: float) -> str:
 
 @_or_dash
 def duration(seconds: float) -> str:
-    for unit, length, least in (("days", 86400, 2), ("h", 3600, 2), ("min", 60, 2)):
-        if seconds >= least * length:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
             return f"{seconds / length:,.1f} {unit}"
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
