@@ -62,6 +62,19 @@ def start(
     return description
 
 
+def start_alone(transport: Literal["gloo", "mpi"] = "gloo") -> None:
+    """A world of this one process, with the variables that DeepSpeed expects of a launcher."""
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+    start(
+        rank=0,
+        world_size=1,
+        collectives="tofu",
+        transport=transport,
+        store=dist.HashStore(),
+        timeout_seconds=60,
+    )
+
+
 def stop() -> None:
     """Destroys every group and closes the transport. It waits for no peer."""
     if not dist.is_initialized():

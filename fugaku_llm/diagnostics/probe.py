@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar
 
 import psutil
 
+from fugaku_llm import kernels
 from fugaku_llm.diagnostics.installation import MARK, RECORD, Installation, code_digest
 
 T = TypeVar("T")
@@ -58,16 +59,9 @@ def _mpi() -> str:
     return " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split())
 
 
-def _peak(threads: int) -> float:
-    from fugaku_llm.kernels import measure_peak
-
-    return measure_peak(threads)
-
-
 def _losses(transport: Literal["gloo", "mpi"], threads: int) -> list[float]:
     """The real trainer learns one sample by heart."""
     import numpy as np
-    import torch.distributed as dist
 
     from fugaku_llm.collectives import backend
     from fugaku_llm.config.parallel import ParallelSettings
@@ -76,15 +70,7 @@ def _losses(transport: Literal["gloo", "mpi"], threads: int) -> list[float]:
     from fugaku_llm.model.weights import RandomWeights
     from fugaku_llm.train.trainer import Trainer
 
-    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
-    backend.start(
-        rank=0,
-        world_size=1,
-        collectives="tofu",
-        transport=transport,
-        store=dist.HashStore(),
-        timeout_seconds=60,
-    )
+    backend.start_alone(transport)
     model = GPT2(layers=2, hidden=128, heads=2, context=64, vocab_size=512)
     train = TrainSettings(steps=5, global_batch=2, threads=threads)
     trainer = Trainer(model, train, ParallelSettings(data=1))
@@ -109,7 +95,7 @@ def examine(transport: Literal["gloo", "mpi"] | None) -> Installation:
     cores = len(os.sched_getaffinity(0))
     trial: dict[str, Any] = {}
     if transport:
-        trial["peak_flops"] = attempt("kernels", partial(_peak, cores))
+        trial["peak_flops"] = attempt("kernels", lambda: kernels.measure_peak(cores))
         trial["losses"] = attempt("training", partial(_losses, transport, cores)) or []
     installed = {each.name.replace("_", "-"): each.version for each in metadata.distributions()}
     return Installation(

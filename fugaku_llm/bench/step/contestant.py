@@ -1,7 +1,6 @@
 """One contestant's model, its step, and the memory of its process."""
 
 import math
-import os
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -60,22 +59,12 @@ class Contestant:
         self._idle = _memory("VmRSS")
 
     def _trainer(self) -> Callable[[Any], float]:
-        import torch.distributed as dist
-
         from fugaku_llm.collectives import backend
         from fugaku_llm.model.tensor_parallel import TensorGroup
         from fugaku_llm.model.weights import RandomWeights
         from fugaku_llm.train.trainer import Trainer
 
-        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
-        backend.start(
-            rank=0,
-            world_size=1,
-            collectives="tofu",
-            transport="gloo",
-            store=dist.HashStore(),
-            timeout_seconds=60,
-        )
+        backend.start_alone()
         self._mark_idle()
         # The other tensor ranks are absent, as they are for the peers.
         alone = TensorGroup(size=self._shape.tensor, all_reduce=lambda *_, **__: None)
