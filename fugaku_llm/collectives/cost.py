@@ -33,17 +33,7 @@ class Fabric:
     """Buffers are cut into segments until messages are no larger than this."""
 
 
-TOFU_PUT_SECONDS = {
-    8: 1.12e-6,
-    256: 1.16e-6,
-    1 << 10: 1.38e-6,
-    4 << 10: 1.94e-6,
-    16 << 10: 3.90e-6,
-    64 << 10: 11.62e-6,
-    256 << 10: 42.61e-6,
-    1 << 20: 166.6e-6,
-    4 << 20: 662.3e-6,
-}
+TOFU_PUT_SECONDS = {8: 1.12e-6, 4 << 20: 662.3e-6}
 """A put between neighbours on Fugaku, by bytes: zenn.dev/syoyo/articles/049daa2ba684a0."""
 
 

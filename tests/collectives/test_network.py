@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fugaku_llm.collectives import cost
-from fugaku_llm.collectives.cost import TOFU, TOFU_PUT_SECONDS, Fabric, choose, estimate
+from fugaku_llm.collectives.cost import TOFU, Fabric, choose, estimate
 from fugaku_llm.collectives.network import plan_groups, replay
 from fugaku_llm.collectives.rank_map import Layout, place
 from fugaku_llm.collectives.schedules import ALGORITHMS, Schedule
@@ -12,6 +12,17 @@ from fugaku_llm.collectives.topology import Grid, Topology
 from fugaku_llm.collectives.torus import Torus
 
 LINKS = Fabric(bytes_per_second=1e9, latency=1e-6, message_bytes=1 << 40)
+
+# From the source of cost.TOFU_PUT_SECONDS: the sizes between the two that the model is fitted to.
+PUBLISHED_PUT_SECONDS = {
+    256: 1.16e-6,
+    1 << 10: 1.38e-6,
+    4 << 10: 1.94e-6,
+    16 << 10: 3.90e-6,
+    64 << 10: 11.62e-6,
+    256 << 10: 42.61e-6,
+    1 << 20: 166.6e-6,
+}
 
 
 def one_message_each(topology, pairs, size, fabric):
@@ -25,7 +36,7 @@ def whole_job(topology, size, fabric, algorithm=None, collective="all_reduce"):
     return replay(topology, plans, fabric)
 
 
-@pytest.mark.parametrize(("size", "published"), list(TOFU_PUT_SECONDS.items())[1:-1])
+@pytest.mark.parametrize(("size", "published"), PUBLISHED_PUT_SECONDS.items())
 def test_fitted_on_two_published_puts_it_predicts_the_others(size, published):
     topology = Topology.in_default_order(Torus.tofu((2, 3, 2)), 12, 1, "test")
     modelled = one_message_each(topology, [[0, 1]], size, replace(TOFU, message_seconds=0))
