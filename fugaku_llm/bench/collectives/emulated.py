@@ -10,8 +10,8 @@ from fugaku_llm.bench.collectives.emulation import EmulatedTorus
 from fugaku_llm.bench.collectives.forks import fork_ranks
 from fugaku_llm.bench.collectives.timing import NATIVE, TIMEOUT, neighbour_latency, time_all_reduces
 from fugaku_llm.collectives.backend import World, open_transport
-from fugaku_llm.collectives.cost import Fabric, choose
-from fugaku_llm.collectives.network import replay
+from fugaku_llm.collectives.cost import Fabric
+from fugaku_llm.collectives.network import plan_groups, replay
 from fugaku_llm.collectives.schedules import Algorithm
 from fugaku_llm.collectives.topology import Topology
 from fugaku_llm.collectives.torus import format_shape
@@ -38,14 +38,13 @@ def emulate_all_reduces(
     with EmulatedTorus(topology.torus, bits_per_second) as network:
         rows, latency, assumed, description = fork_ranks(size, work)[0]
 
-    everyone = np.arange(size)
+    everyone = np.arange(size)[None]
     links = Fabric(bits_per_second / 8, latency)
     for row in rows:
         # Gloo's own is a ring that sends one way.
         algorithm: Algorithm = "plain-ring" if row["schedule"] == NATIVE else row["schedule"]
-        grid, length = topology.grid(everyone), row["bytes"] // 4
-        schedule = choose("all_reduce", grid, length, 4, assumed, algorithm=algorithm)
-        row["modelled_ms"] = replay(topology, [(schedule, everyone[None])], links) * 1e3
+        plans = plan_groups(topology, everyone, "all_reduce", row["bytes"], assumed, algorithm)
+        row["modelled_ms"] = replay(topology, plans, links) * 1e3
         row["model_error"] = row["modelled_ms"] / row["ms"] - 1
     facts = {
         "backend": description,
