@@ -11,8 +11,6 @@ from fugaku_llm.errors import UserError
 
 _SECONDS_TO_ANSWER = 300
 
-Kind = Literal["success", "failure", "time", "memory", "fault", "cancelled", "refused"]
-
 
 class Refused(UserError):
     """The job was not accepted, and never would be."""
@@ -28,7 +26,7 @@ class NoAnswer(Exception):
 
 @dataclass(frozen=True)
 class Ending:
-    kind: Kind
+    kind: Literal["success", "failure", "time", "memory", "fault", "cancelled", "refused"]
     reason: str
     """Continues "The job ..."."""
 

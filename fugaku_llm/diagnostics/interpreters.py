@@ -152,11 +152,9 @@ def _mpi(found: Installation, node: Node | None, on_node: bool) -> Finding:
     if found.mpi is None:
         advice = build if tofu else 'Install the extra "mpi", and an MPI library.'
         text = f"{found.broken.get('mpi')}. {advice}"
-        return (
-            Finding("mpi", "failed", text)
-            if on_node
-            else Finding("mpi", "warning", f"{text} {_SMOKE}")
-        )
+        if on_node:
+            return Finding("mpi", "failed", text)
+        return Finding("mpi", "warning", f"{text} {_SMOKE}")
     if tofu and "fujitsu" not in found.mpi.lower():
         return Finding("mpi", "warning", f"{found.mpi} may not use the Tofu network. {build}")
     return Finding("mpi", "ok", found.mpi)
