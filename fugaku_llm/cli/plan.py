@@ -10,14 +10,9 @@ from fugaku_llm.cli.run import config_files
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.errors import UserError
 from fugaku_llm.planner.calibration import calibrate
-from fugaku_llm.planner.estimate import (
-    MACHINE_HELP,
-    Estimate,
-    choose_machine,
-    hardware_of,
-    workload_of,
-)
+from fugaku_llm.planner.estimate import MACHINE_HELP, Estimate, choose_machine, workload_of
 from fugaku_llm.planner.figures import figures_of
+from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.text import sheet
 
 
@@ -48,7 +43,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     work = workload_of(settings)
     if size := arguments.vocab_size:
         work = replace(work, architecture=work.architecture.model_copy(update={"vocab_size": size}))
-    hardware = calibrate(hardware_of(machine, work), work, arguments.bench, SHAPES)
+    hardware = calibrate(Hardware.of(machine, work), work, arguments.bench, SHAPES)
     estimate = Estimate.of(settings, work, machine, hardware)
     figures = figures_of(estimate, machine, arguments.nodes, vocabulary_given=bool(size))
     print(json.dumps(figures, indent=1) if arguments.json else sheet(figures))

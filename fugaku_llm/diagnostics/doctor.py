@@ -16,7 +16,8 @@ from fugaku_llm.diagnostics.interpreters import (
     parse_answer,
 )
 from fugaku_llm.errors import UserError
-from fugaku_llm.planner.estimate import Estimate, hardware_of, workload_of
+from fugaku_llm.planner.estimate import Estimate, workload_of
+from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.progress import log
 
 _SMOKE_HOURS = 0.25
@@ -48,7 +49,7 @@ def _before_any_job(settings: Settings, machine: Machine | None) -> Iterator[Fin
             yield from account.check_volumes(settings)
     try:
         work = workload_of(settings)
-        estimate = Estimate.of(settings, work, machine, hardware_of(machine, work))
+        estimate = Estimate.of(settings, work, machine, Hardware.of(machine, work))
     except UserError as error:
         yield Finding("job", "unchecked", str(error))
     else:

@@ -41,21 +41,6 @@ def workload_of(settings: Settings) -> Workload:
     return Workload.of(settings, start.known_architecture() if start else None)
 
 
-def hardware_of(machine: Machine | None, work: Workload) -> Hardware:
-    if machine is None:
-        return Hardware.here(work)
-    node = machine.compute
-    return Hardware.from_data_sheet(
-        work,
-        machine.name,
-        cores=node.cores,
-        memory_bytes=node.memory_bytes,
-        peak_flops=1e9 * node.peak_gflops.get("fp32", 0),
-        peak_bytes_per_second=1e9 * (node.memory_gb_per_second or 0),
-        tofu=node.network == "tofu",
-    )
-
-
 @dataclass(frozen=True)
 class Estimate:
     settings: Settings

@@ -6,6 +6,7 @@ from typing import Self
 
 import psutil
 
+from fugaku_llm.cluster.machine import Machine
 from fugaku_llm.collectives.cost import MPI_SWITCH, TOFU, Fabric
 from fugaku_llm.planner.core import Core, time_core
 from fugaku_llm.planner.workload import Workload
@@ -16,6 +17,7 @@ _STREAM_SHARE_OF_PEAK = 0.6
 _BYTES_PER_SECOND_PER_CORE = 5e9
 # Ten times what a desktop core takes: a guess, meant for the A64FX.
 _CALL_SECONDS = 400e-6
+_TOFU_BASIS = "assumed: Tofu D's published put times, on rings that no other group shares"
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Hardware:
     """All ranks run on one node, however few its cores."""
 
     @classmethod
-    def here(cls, work: Workload) -> Self:
+    def _here(cls, work: Workload) -> Self:
         """This machine, with whatever else it is doing now."""
         cores = len(os.sched_getaffinity(0))
         core = time_core(work, cores)
@@ -53,30 +55,23 @@ class Hardware:
         )
 
     @classmethod
-    def from_data_sheet(
-        cls,
-        work: Workload,
-        name: str,
-        *,
-        cores: int,
-        memory_bytes: int,
-        peak_flops: float | None,
-        peak_bytes_per_second: float | None,
-        tofu: bool,
-    ) -> Self:
-        """The figures are a whole node's. Without a peak, its cores count as this machine's."""
-        if peak_flops:
-            speed = _STREAM_SHARE_OF_PEAK * (peak_bytes_per_second or 0) / cores
-            flops = _GEMM_SHARE_OF_PEAK * peak_flops / cores
+    def of(cls, machine: Machine | None, work: Workload) -> Self:
+        """From a queue table, or else this machine. Without a peak, cores count as ours."""
+        if machine is None:
+            return cls._here(work)
+        node = machine.compute
+        if peak := node.peak_gflops.get("fp32"):
+            speed = _STREAM_SHARE_OF_PEAK * (1e9 * (node.memory_gb_per_second or 0)) / node.cores
+            flops = _GEMM_SHARE_OF_PEAK * (1e9 * peak) / node.cores
             core = Core(flops, speed or _BYTES_PER_SECOND_PER_CORE, _CALL_SECONDS)
             basis = f"assumed: products reach {_GEMM_SHARE_OF_PEAK:.0%} of the node's fp32 peak"
         else:
             core = time_core(work, 1)
             basis = "timed on this machine, since the queue table gives no peak_gflops"
-        if tofu:
-            links = "assumed: Tofu D's published put times, on rings that no other group shares"
-            return cls(name, cores, memory_bytes, core, basis, TOFU, links)
-        return cls(name, cores, memory_bytes, core, basis, MPI_SWITCH, "assumed: a fast switch")
+        links = MPI_SWITCH, "assumed: a fast switch"
+        if node.network == "tofu":
+            links = TOFU, _TOFU_BASIS
+        return cls(machine.name, node.cores, node.memory_bytes, core, basis, *links)
 
     def ranks_per_node(self, work: Workload) -> int:
         ranks = work.parallel.ranks

@@ -17,5 +17,5 @@ if __name__ == "__main__":
     for layout in LAYOUTS:
         work = workload(4, 256, 256, 8192, global_batch=8, **layout)
         seconds, _ = measure(work, steps=6)
-        planned = step_time(work, Hardware.here(work)).total
+        planned = step_time(work, Hardware.of(None, work)).total
         print(f"{layout}: planned {planned:.3f} s, measured {seconds:.3f} s", flush=True)
