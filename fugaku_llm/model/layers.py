@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from fugaku_llm.kernels import Dropout, Kernels
+from fugaku_llm.kernels.dropout import Dropout
+from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.matrix import Matrices
 from fugaku_llm.model.tensor_parallel import TensorGroup

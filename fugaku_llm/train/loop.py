@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from fugaku_llm.errors import UserError
-from fugaku_llm.kernels import measure_peak
+from fugaku_llm.kernels.select import measure_peak
 from fugaku_llm.progress import Progress, log, start_logging
 from fugaku_llm.store.locks import FileLock
 from fugaku_llm.train.checkpoints.index import METRICS

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from fugaku_llm.config.train import TrainSettings
-from fugaku_llm.kernels import Kernels
+from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.layers import Blueprint, share_of, whole_model
 from fugaku_llm.model.weights import WeightSource

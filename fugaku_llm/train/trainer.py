@@ -9,7 +9,7 @@ import torch
 
 from fugaku_llm.config.parallel import ParallelSettings, micro_batch_count, micro_batch_size
 from fugaku_llm.config.train import TrainSettings
-from fugaku_llm.kernels import select_kernels
+from fugaku_llm.kernels.select import select_kernels
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.layers import Blueprint, MicroBatch
 from fugaku_llm.model.tensor_parallel import TensorGroup

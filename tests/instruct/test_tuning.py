@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
-from fugaku_llm.kernels import select_kernels
+from fugaku_llm.kernels.select import select_kernels
 from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.model.layers import Blueprint, whole_model
 from fugaku_llm.shards.examples import encode_example

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fugaku_llm.kernels import Dropout
+from fugaku_llm.kernels.dropout import Dropout
 
 BASE = Dropout(0.25, seed=7, site=3, first_sample=2**32 + 5)
 

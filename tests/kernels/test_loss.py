@@ -8,8 +8,9 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 
-from fugaku_llm.kernels import Kernels, loss
+from fugaku_llm.kernels import loss
 from fugaku_llm.kernels.library import Library
+from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.kernels.tuned import TunedKernels
 
 ALONE = {"vocab_start": 0, "vocab_size": 5, "group": None}

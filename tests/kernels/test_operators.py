@@ -9,8 +9,10 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fugaku_llm.kernels import Dropout, Kernels, loss
+from fugaku_llm.kernels import loss
+from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.library import Library
+from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.kernels.tuned import TunedKernels
 
 quick = settings(max_examples=25)

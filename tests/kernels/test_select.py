@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from fugaku_llm.errors import UserError
-from fugaku_llm.kernels import build, measure_peak, select_kernels
+from fugaku_llm.kernels import build
 from fugaku_llm.kernels.block_sizes import store_blocks
 from fugaku_llm.kernels.library import Library
 from fugaku_llm.kernels.native import supported_instruction_sets
+from fugaku_llm.kernels.select import measure_peak, select_kernels
 from fugaku_llm.kernels.tuned import TunedKernels
 from tests.conftest import REPOSITORY
 from tests.kernels.toolchain import execute

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from fugaku_llm.kernels import Dropout, Kernels
+from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.library import Library
+from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.kernels.tuned import TunedKernels
 
 

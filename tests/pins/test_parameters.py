@@ -10,7 +10,7 @@ import torch
 from safetensors.numpy import load_file
 
 from fugaku_llm.config.train import TrainSettings
-from fugaku_llm.kernels import Kernels
+from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.model.gguf import write_gguf
 from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.model.huggingface import their_config, write_weights

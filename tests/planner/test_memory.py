@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fugaku_llm.bundle import ROOT
 from fugaku_llm.config.load import load_settings
-from fugaku_llm.kernels import Kernels
+from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.model.layers import Blueprint, whole_model
 from fugaku_llm.model.tensor_parallel import TensorGroup
 from fugaku_llm.planner.memory import rank_memory, stage_memory

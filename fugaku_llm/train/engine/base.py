@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from fugaku_llm.config.parallel import ParallelSettings, bucket_size, micro_batch_size
 from fugaku_llm.config.train import TrainSettings
-from fugaku_llm.kernels import Kernels
+from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.kernels.tuned import TunedKernels
 from fugaku_llm.model.layers import Blueprint, MicroBatch
 from fugaku_llm.model.tensor_parallel import TensorGroup

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fugaku_llm.config.train import TrainSettings
-from fugaku_llm.kernels import Kernels
+from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.model.layers import share_of
 from fugaku_llm.model.weights import Region
 from fugaku_llm.train import optimizers

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fugaku_llm.kernels import Kernels
+    from fugaku_llm.kernels.plain import Kernels
 
 
 class Update(NamedTuple):
