@@ -14,10 +14,10 @@ _PR_SET_PDEATHSIG = 1
 _LIBC = ctypes.CDLL(None)
 
 
-def signal_on_parent_death() -> None:
-    """Have Linux send SIGTERM when our parent dies. Safe between fork and exec."""
+def signal_on_parent_death(number: int = signal.SIGTERM) -> None:
+    """Have Linux send that signal when our parent dies. Safe between fork and exec."""
     if sys.platform == "linux":
-        _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        _LIBC.prctl(_PR_SET_PDEATHSIG, number)
 
 
 def end_with(pid: int) -> None:

@@ -5,7 +5,6 @@ another gives ratios that are mostly noise. Here all but one are stopped at any 
 a clock that stops with it, and every slow spell falls on all of them alike.
 """
 
-import ctypes
 import os
 import signal
 import time
@@ -15,6 +14,7 @@ from multiprocessing import get_context
 from typing import Any, Self
 
 from fugaku_llm.errors import UserError
+from fugaku_llm.processes import signal_on_parent_death
 
 Clock = Callable[[], float]
 Job = Callable[[], Any]
@@ -96,8 +96,7 @@ class _Runner:
 
 def _serve(name: str, cores: list[int], pipe: Any, paused_seconds: Any) -> None:
     # Only the parent can end a stopped process, so this one must not outlive it.
-    set_parent_death_signal = 1
-    ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+    signal_on_parent_death(signal.SIGKILL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.sched_setaffinity(0, cores)
 

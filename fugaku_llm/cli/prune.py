@@ -5,8 +5,8 @@ import argparse
 from tqdm import tqdm
 
 from fugaku_llm.dag.pruning import bytes_freed, prune, survey
-from fugaku_llm.dag.records import run_names
-from fugaku_llm.errors import UserError, suggest
+from fugaku_llm.dag.records import no_such_run, run_names
+from fugaku_llm.errors import UserError
 from fugaku_llm.store import STORE
 
 
@@ -29,7 +29,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
         raise UserError("Nothing has run in this folder. Go to the one that holds store/.")
     forget, names = sorted(set(arguments.forget)), run_names()
     for name in set(forget) - set(names):
-        raise UserError(f"There is no run named '{name}'. {suggest(name, names)}")
+        raise no_such_run(name)
 
     if arguments.delete:
         found, sizes = prune(forget=forget, old_weights=arguments.old_weights)

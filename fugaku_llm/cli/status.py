@@ -8,8 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from fugaku_llm.dag.records import RunRecord, read_run, run_lock_file, run_names
-from fugaku_llm.errors import UserError, suggest
+from fugaku_llm.dag.records import RunRecord, no_such_run, read_run, run_lock_file, run_names
 from fugaku_llm.store.locks import is_held
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.metrics import read_metrics
@@ -88,8 +87,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     names = run_names()
     if arguments.name is not None:
         if arguments.name not in names:
-            hint = suggest(arguments.name, names) if names else "Nothing has run in this folder."
-            raise UserError(f"There is no run named '{arguments.name}'. {hint}")
+            raise no_such_run(arguments.name)
         names = [arguments.name]
     runs = [_status(record) for name in names if (record := read_run(name))]
     if arguments.json:

@@ -92,9 +92,10 @@ def valid_layouts(layers: int, heads: int, micro_batches: int) -> list[tuple[int
 
 
 def layout_problem(
-    parallel: ParallelSettings, layers: int, heads: int, global_batch: int, micro_batch: int
+    parallel: ParallelSettings, train: TrainSettings, layers: int, heads: int
 ) -> KeyProblem | None:
     """Why a layout cannot run this model and batch, with the nearest ones that can."""
+    global_batch, micro_batch = train.global_batch, train.micro_batch or 1
     if global_batch % micro_batch:
         return KeyProblem(
             "train.micro_batch",

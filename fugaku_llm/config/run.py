@@ -53,10 +53,7 @@ class Settings(Section):
         train, model = self.train, self.model
         if train.min_lr is not None and train.min_lr > train.lr:
             raise KeyProblem("train.min_lr", f"{train.min_lr} is above train.lr ({train.lr}).")
-        if model.layers and model.heads:
-            problem = layout_problem(
-                self.parallel, model.layers, model.heads, train.global_batch, train.micro_batch or 1
-            )
-            if problem:
-                raise problem
+        layers, heads = model.layers, model.heads
+        if layers and heads and (problem := layout_problem(self.parallel, train, layers, heads)):
+            raise problem
         return self

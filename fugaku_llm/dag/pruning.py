@@ -8,7 +8,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -80,7 +80,8 @@ def prune(
     *, forget: Sequence[str] = (), old_weights: bool = False
 ) -> tuple[Survey, dict[Path, int]]:
     """Delete what is unneeded. Returns that, and the bytes that each folder freed."""
-    with _no_run_starting():
+    with FileLock(PRUNE_LOCK) as no_run_starting:
+        no_run_starting.acquire(wait=True)
         found = survey(forget=forget, old_weights=old_weights)
         sizes = bytes_freed(found.unneeded)
         for name in forget:
@@ -109,16 +110,6 @@ def queued_plans() -> set[Path]:
     scripts = (entry.script for entry in read_ledger() if entry.script.exists())
     texts = (script.read_text(encoding="utf-8", errors="replace") for script in scripts)
     return {Path(found) for text in texts for found in re.findall(r"store/plans/\w+\.json", text)}
-
-
-@contextmanager
-def _no_run_starting() -> Iterator[None]:
-    lock = FileLock(PRUNE_LOCK)
-    try:
-        lock.acquire(wait=True)
-        yield
-    finally:
-        lock.release()
 
 
 def _required(file: Path, plans: dict[Path, _StoredPlan]) -> _StoredPlan:

@@ -5,6 +5,7 @@ from pathlib import Path
 from fugaku_llm.config.base import Record
 from fugaku_llm.dag.node import target_files
 from fugaku_llm.dag.plan import Plan
+from fugaku_llm.errors import UserError, suggest
 from fugaku_llm.progress import log
 from fugaku_llm.store import STORE, read_json, write_json
 from fugaku_llm.store.atomic import DamagedFile
@@ -38,6 +39,11 @@ def read_run(name: str) -> RunRecord | None:
 
 def run_names() -> list[str]:
     return sorted(path.stem for path in _RUNS.glob("*.json"))
+
+
+def no_such_run(name: str) -> UserError:
+    hint = suggest(name, names) if (names := run_names()) else "Nothing has run in this folder."
+    return UserError(f"There is no run named '{name}'. {hint}")
 
 
 def updated_record(plan: Plan, plan_file: Path) -> RunRecord:

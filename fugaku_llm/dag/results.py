@@ -37,10 +37,7 @@ def refresh_results(plan: Plan) -> None:
     """Link what is finished and unlink what belongs to another config. Users' files stay."""
     folder = results_folder(plan)
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(STORE / "locks" / f"results-{folder.name}.lock")
-    try:
+    with FileLock(STORE / "locks" / f"results-{folder.name}.lock") as lock:
         lock.acquire(wait=True)
         links = {name: file for node in plan.nodes() for name, file in node.shown().items()}
         _relink(folder.resolve(), links)
-    finally:
-        lock.release()

@@ -13,7 +13,6 @@ from typing import Any, Literal, TypeVar
 
 import psutil
 
-from fugaku_llm import kernels
 from fugaku_llm.diagnostics.installation import MARK, RECORD, Installation, code_digest
 
 T = TypeVar("T")
@@ -59,6 +58,12 @@ def _mpi() -> str:
     return " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split())
 
 
+def _peak(threads: int) -> float:
+    from fugaku_llm.kernels.select import measure_peak
+
+    return measure_peak(threads)
+
+
 def _losses(transport: Literal["gloo", "mpi"], threads: int) -> list[float]:
     """The real trainer learns one sample by heart."""
     import numpy as np
@@ -95,7 +100,7 @@ def examine(transport: Literal["gloo", "mpi"] | None) -> Installation:
     cores = len(os.sched_getaffinity(0))
     trial: dict[str, Any] = {}
     if transport:
-        trial["peak_flops"] = attempt("kernels", lambda: kernels.measure_peak(cores))
+        trial["peak_flops"] = attempt("kernels", partial(_peak, cores))
         trial["losses"] = attempt("training", partial(_losses, transport, cores)) or []
     installed = {each.name.replace("_", "-"): each.version for each in metadata.distributions()}
     return Installation(

@@ -7,8 +7,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fugaku_llm.dag.plan import Plan
-from fugaku_llm.dag.records import read_run, run_names
-from fugaku_llm.errors import UserError, suggest
+from fugaku_llm.dag.records import no_such_run, read_run, run_names
+from fugaku_llm.errors import UserError
 from fugaku_llm.store import RESULTS, STORE
 
 
@@ -33,8 +33,7 @@ def plan_named(name: str) -> Plan:
     elif name.startswith("train-") and (STORE / name).is_dir():
         plan = plan_that_trained(STORE / name)
     else:
-        hint = suggest(name, names) if names else "Nothing has run in this folder."
-        raise UserError(f"There is no run named '{name}'. {hint}")
+        raise no_such_run(name)
     if plan is None:
         raise UserError(
             f"{STORE / 'plans'} has lost the plan of '{name}'. A dry run of its config, "

@@ -61,9 +61,7 @@ def _check_fit(settings: Settings, found: Architecture) -> None:
             )
     if (model.context or 0) > found.context:
         raise UserError(f"model.context: {model.init_from} knows only {found.context} positions.")
-    if unfit := layout_problem(
-        settings.parallel, found.layers, found.heads, train.global_batch, train.micro_batch or 1
-    ):
+    if unfit := layout_problem(settings.parallel, train, found.layers, found.heads):
         raise UserError(f"{unfit.key}: {unfit}")
 
 

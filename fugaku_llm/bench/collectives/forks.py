@@ -1,6 +1,5 @@
 """Ranks on this machine, forked so that they share one import of torch."""
 
-import ctypes
 import multiprocessing
 import os
 import signal
@@ -13,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-_SET_PARENT_DEATH_SIGNAL = 1
+from fugaku_llm.processes import signal_on_parent_death
 
 
 def fork_ranks(size: int, work: Callable[[int, dist.Store], Any]) -> list[Any]:
@@ -47,8 +46,8 @@ def fork_ranks(size: int, work: Callable[[int, dist.Store], Any]) -> list[Any]:
 def _run_rank(
     work: Callable[[int, dist.Store], Any], rank: int, store_file: str, result: Connection
 ) -> None:
+    signal_on_parent_death(signal.SIGKILL)
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)

@@ -77,10 +77,7 @@ def _laid_over(settings: Settings, section: InstructSettings) -> Settings:
 
 
 def _check_layout(tuning: Settings, layers: int, heads: int) -> None:
-    train = tuning.train
-    if problem := layout_problem(
-        tuning.parallel, layers, heads, train.global_batch, train.micro_batch or 1
-    ):
+    if problem := layout_problem(tuning.parallel, tuning.train, layers, heads):
         raise UserError(f"instruct.{problem.key}: {problem}")
 
 
