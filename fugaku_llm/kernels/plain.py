@@ -1,6 +1,6 @@
 """The operators in plain PyTorch, for any precision and device. They define the interface."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -12,6 +12,17 @@ from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.native import AdamW
 
 IGNORED_TARGET = -100
+
+Affine = tuple[Tensor, Tensor | None]
+"""A weight and its bias."""
+
+
+class HeadNorm(NamedTuple):
+    """The weights of an RMSNorm over each head's query, and over its key."""
+
+    query: Tensor
+    key: Tensor
+    eps: float
 
 
 class Kernels:
@@ -25,6 +36,9 @@ class Kernels:
 
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
         return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
+
+    def rms_norm(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
+        return F.rms_norm(_widen(x), x.shape[-1:], eps=eps).to(x.dtype) * weight
 
     def linear(
         self, x: Tensor, weight: Tensor, bias: Tensor | None = None, residual: Tensor | None = None
@@ -44,19 +58,41 @@ class Kernels:
         hidden = F.gelu(F.linear(x, up_weight, up_bias), approximate="tanh")
         return self.linear(hidden, down_weight, down_bias, residual)
 
+    def gated_mlp(
+        self, x: Tensor, gate: Affine, up: Affine, down: Affine, residual: Tensor | None = None
+    ) -> Tensor:
+        """SwiGLU."""
+        return self.linear(F.silu(F.linear(x, *gate)) * F.linear(x, *up), *down, residual)
+
     def attention(self, qkv: Tensor, heads: int, dropout: Dropout | None = None) -> Tensor:
         """Causal attention. The last axis of `qkv` is (heads, 3, head size)."""
-        batch, time, features = qkv.shape
-        size = features // (3 * heads)
-        query, key, value = qkv.reshape(batch, time, heads, 3, size).permute(3, 0, 2, 1, 4)
-        if dropout is None or dropout.rate == 0:
-            mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True)
-        else:
-            future = torch.ones(time, time, dtype=torch.bool, device=qkv.device).triu(1)
-            scores = (query * size**-0.5 @ key.mT).masked_fill(future, -torch.inf)
-            keys = dropout.attention_keys(batch, heads, time)
-            mixed = dropout.apply(_widen(scores).softmax(-1), keys).to(qkv.dtype) @ value
-        return mixed.transpose(1, 2).reshape(batch, time, heads * size)
+        query, key, value = qkv.unflatten(-1, (heads, 3, -1)).permute(3, 0, 2, 1, 4)
+        return _attend(query, key, value, dropout)
+
+    def rotary_attention(
+        self,
+        qkv: Tensor,
+        heads: int,
+        kv_heads: int,
+        rotation: Tensor,
+        *,
+        window: int | None = None,
+        norm: HeadNorm | None = None,
+        dropout: Dropout | None = None,
+    ) -> Tensor:
+        """Causal attention in which groups of queries share a key and a value.
+
+        The last axis of `qkv` is (kv_heads, the group's queries and then its key and value, head
+        size). `rotation` is fp32 [time, (cos, sin), size / 2], and turns elements j and
+        j + size / 2 of queries and keys, after `norm`. A query sees `window` keys, with its own.
+        """
+        parts = qkv.unflatten(-1, (kv_heads, heads // kv_heads + 2, -1))
+        query, key, value = parts[..., :-2, :].flatten(2, 3), parts[..., -2, :], parts[..., -1, :]
+        if norm:
+            query = self.rms_norm(query, norm.query, norm.eps)
+            key = self.rms_norm(key, norm.key, norm.eps)
+        query, key = _rotated(query, rotation), _rotated(key, rotation)
+        return _attend(*(x.transpose(1, 2) for x in (query, key, value)), dropout, window)
 
     def dropout_add(
         self, x: Tensor, bias: Tensor | None, residual: Tensor | None, dropout: Dropout | None
@@ -99,6 +135,32 @@ class Kernels:
 
     def weights_changed(self) -> None:
         """Call after every optimizer step and load: ZeRO's writes leave tensor versions alone."""
+
+
+def _rotated(x: Tensor, rotation: Tensor) -> Tensor:
+    (low, high), (cos, sin) = x.chunk(2, -1), rotation[:, None].unbind(2)
+    return torch.cat([low * cos - high * sin, high * cos + low * sin], -1).to(x.dtype)
+
+
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, dropout: Dropout | None, window: int | None = None
+) -> Tensor:
+    """From [batch, heads, time, size] to [batch, time, features]."""
+    batch, heads, time, size = query.shape
+    group, windowed, seen = heads // key.shape[1], window is not None and window < time, None
+    if windowed or (dropout and dropout.rate):
+        seen = torch.ones(time, time, dtype=torch.bool, device=query.device).tril()
+        seen = seen.triu(1 - (window or time))
+    if seen is not None and dropout and dropout.rate:
+        key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
+        scores = (query * size**-0.5 @ key.mT).masked_fill(~seen, -torch.inf)
+        keys = dropout.attention_keys(batch, heads, time)
+        mixed = dropout.apply(_widen(scores).softmax(-1), keys).to(query.dtype) @ value
+    else:
+        mixed = F.scaled_dot_product_attention(
+            query, key, value, seen, is_causal=seen is None, enable_gqa=group > 1
+        )
+    return mixed.transpose(1, 2).reshape(batch, time, heads * size)
 
 
 def real_rows(weight: Tensor, vocab_start: int, vocab_size: int) -> int:
