@@ -9,7 +9,7 @@ import numpy as np
 
 from fugaku_llm.bench.compute import Shape
 from fugaku_llm.bench.products import PASSES, Layer
-from fugaku_llm.kernels.library import Library
+from fugaku_llm.kernels.library import Heads, Library
 from fugaku_llm.progress import Progress
 
 Blocks = dict[str, int]
@@ -63,7 +63,7 @@ class Workload:
                     out = library.empty(len(a), b.shape[1]).zero_()
                     self._jobs.append(("gemm", partial(Library.gemm, a=a, b=b, out=out)))
             qkv = library.empty(shape.batch, shape.model.context, sizes["qkv"][1]).uniform_(-1, 1)
-            heads = shape.model.heads // shape.tensor
+            heads = Heads(shape.model.heads // shape.tensor)
             self._jobs.append(("attention", partial(_attend, qkv=qkv, heads=heads)))
 
     def race(self, candidates: list[Blocks], kinds: set[str], rounds: int) -> list[float]:
@@ -74,9 +74,9 @@ class Workload:
         return np.min(seconds, axis=0).sum(axis=0).tolist()
 
 
-def _attend(library: Library, qkv: Any, heads: int) -> None:
+def _attend(library: Library, qkv: Any, heads: Heads) -> None:
     out, log_sums = library.attention(qkv, heads, None)
-    library.attention_gradient(out, qkv, out, log_sums, None)
+    library.attention_gradient(out, qkv, out, log_sums, heads, None)
 
 
 def _time(job: Callable[[Library], object], library: Library) -> float:

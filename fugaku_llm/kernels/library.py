@@ -10,6 +10,7 @@ from torch import Tensor
 from fugaku_llm.kernels import native
 from fugaku_llm.kernels.arena import Arena
 from fugaku_llm.kernels.dropout import Dropout
+from fugaku_llm.kernels.plain import HeadNorm
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,26 @@ class Packed:
 
     panels: Tensor
     shape: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Heads:
+    """Attention's query heads, how many of them share a key, and how many keys each sees."""
+
+    count: int
+    group: int = 1
+    window: int | None = None
+
+    def __post_init__(self) -> None:
+        if min(self.count, self.group) < 1 or self.count % self.group:
+            raise ValueError(f"{self.count} heads do not divide into groups of {self.group}")
+        if self.window is not None and self.window < 1:
+            raise ValueError(f"A window must hold at least one key, not {self.window}")
+
+    @property
+    def slots(self) -> int:
+        """The queries, keys and values of one token."""
+        return self.count + 2 * self.count // self.group
 
 
 class Library:
@@ -73,6 +94,8 @@ class Library:
         activated: Tensor | None = None,
         preactivation: Tensor | None = None,
         row_sums: Tensor | None = None,
+        gate: Tensor | None = None,
+        grad_gate: Tensor | None = None,
     ) -> Tensor:
         """a @ b + bias + addend. `addend` may be `out`. csrc/kernels.h explains the others."""
         (m, k), n = a.shape, b.shape[1]
@@ -91,27 +114,40 @@ class Library:
             right = _matrix(b)
         if activated is not None and not out.is_contiguous():
             raise ValueError("An activation needs a contiguous output")
+        if (grad_gate is None) != (gate is None or preactivation is None):
+            raise ValueError("A gate has a gradient exactly when there is a preactivation")
         product = native.Product(
             *(m, n, k, left, right, *_rows(out, m, n), _dense(bias, n), *_rows(addend, m, n)),
             *(_dense(activated, m, n), _dense(preactivation, m, n), _dense(row_sums, m)),
+            *(_dense(gate, m, n), _dense(grad_gate, m, n)),
         )
         self._c.fk_gemm(self._context, product)
         return out
 
-    def attention(self, qkv: Tensor, heads: int, dropout: Dropout | None) -> tuple[Tensor, Tensor]:
+    def attention(
+        self, qkv: Tensor, heads: Heads, dropout: Dropout | None
+    ) -> tuple[Tensor, Tensor]:
         """The output, and each query's log-sum-exp."""
         batch, length, features = qkv.shape
-        out, log_sums = self.empty(batch, length, features // 3), self.empty(batch, heads, length)
-        self._attend(self._c.fk_attention_forward, qkv, out, log_sums, dropout)
+        out = self.empty(batch, length, features // heads.slots * heads.count)
+        log_sums = self.empty(batch, heads.count, length)
+        self._attend(self._c.fk_attention_forward, qkv, out, log_sums, heads, dropout)
         return out, log_sums
 
     def attention_gradient(
-        self, grad: Tensor, qkv: Tensor, out: Tensor, log_sums: Tensor, dropout: Dropout | None
+        self,
+        grad: Tensor,
+        qkv: Tensor,
+        out: Tensor,
+        log_sums: Tensor,
+        heads: Heads,
+        dropout: Dropout | None,
     ) -> Tensor:
-        grad_qkv = self.empty(*qkv.shape)
-        gradients = _dense(grad, *out.shape), grad_qkv.data_ptr()
-        self._attend(self._c.fk_attention_backward, qkv, out, log_sums, dropout, *gradients)
-        return grad_qkv
+        """For a query, a key and a value in each head: `rotate_gradient` sums over groups."""
+        grad_heads = self.empty(*out.shape[:2], 3 * out.shape[2])
+        gradients = _dense(grad, *out.shape), grad_heads.data_ptr()
+        self._attend(self._c.fk_attention_backward, qkv, out, log_sums, heads, dropout, *gradients)
+        return grad_heads
 
     def _attend(
         self,
@@ -119,36 +155,61 @@ class Library:
         qkv: Tensor,
         out: Tensor,
         log_sums: Tensor,
+        heads: Heads,
         dropout: Dropout | None,
         *gradients: int | None,
     ) -> None:
-        batch, heads, length = log_sums.shape
-        size = out.shape[2] // heads
-        keys = dropout.attention_keys(batch, heads, length) if dropout else None
+        (batch, length, width), count = out.shape, heads.count
+        size, window = width // count, min(heads.window or 0, length)
+        keys = dropout.attention_keys(batch, count, length) if dropout else None
         attention = native.Attention(
-            *(batch, length, heads, size, _dense(qkv, batch, length, 3 * heads * size)),
-            *(_dense(out, batch, length, heads * size), _dense(log_sums, batch, heads, length)),
+            *(batch, length, count, size, heads.group, window),
+            _dense(qkv, batch, length, heads.slots * size),
+            *(_dense(out, batch, length, count * size), _dense(log_sums, batch, count, length)),
             _mask(dropout, keys),
         )
         kernel(self._context, attention, *gradients)
 
-    def layer_norm(
-        self, x: Tensor, weight: Tensor, bias: Tensor, eps: float
+    def rotate(self, qkv: Tensor, heads: Heads, rotation: Tensor, norm: HeadNorm | None) -> Tensor:
+        """A copy of `qkv` whose queries and keys are normalised, if asked, and turned."""
+        rotated = self.empty(*qkv.shape)
+        self._c.fk_rotate(self._context, _rotary(qkv, heads, rotation, norm), rotated.data_ptr())
+        return rotated
+
+    def rotate_gradient(
+        self,
+        grad_heads: Tensor,
+        qkv: Tensor,
+        heads: Heads,
+        rotation: Tensor,
+        norm: HeadNorm | None,
+        grad_query_weight: Tensor | None = None,
+        grad_key_weight: Tensor | None = None,
+    ) -> Tensor:
+        """The gradient for `qkv`, whose values only a norm reads. Its weights' are added to."""
+        grad_qkv, rotary = self.empty(*qkv.shape), _rotary(qkv, heads, rotation, norm)
+        grad = _dense(grad_heads, rotary.batch, rotary.time, 3 * heads.count * rotary.size)
+        sums = _dense(grad_query_weight, rotary.size), _dense(grad_key_weight, rotary.size)
+        self._c.fk_rotate_backward(self._context, rotary, grad, grad_qkv.data_ptr(), *sums)
+        return grad_qkv
+
+    def norm(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, eps: float
     ) -> tuple[Tensor, Tensor]:
-        """The output, and each row's mean and inverse deviation."""
-        y, moments = self.empty(*x.shape), self.empty(2, x.shape[:-1].numel())
+        """LayerNorm, or RMSNorm without a bias. Also each row's inverse deviation and any mean."""
+        y, moments = self.empty(*x.shape), self.empty(1 + (bias is not None), x.shape[:-1].numel())
         norm = _norm(x, weight, moments)
         self._c.fk_norm_forward(self._context, norm, _dense(bias, norm.width), eps, y.data_ptr())
         return y, moments
 
-    def layer_norm_gradient(
+    def norm_gradient(
         self,
         grad: Tensor,
         x: Tensor,
         weight: Tensor,
         moments: Tensor,
         grad_weight: Tensor,
-        grad_bias: Tensor,
+        grad_bias: Tensor | None = None,
     ) -> Tensor:
         """The gradient for `x`. Those for the weight and the bias are added in place."""
         grad_x, norm = self.empty(*x.shape), _norm(x, weight, moments)
@@ -238,5 +299,18 @@ def _mask(dropout: Dropout | None, keys: Tensor | None) -> native.Mask:
 
 def _norm(x: Tensor, weight: Tensor, moments: Tensor) -> native.Norm:
     rows, width = x.shape[:-1].numel(), x.shape[-1]
-    statistics = (_dense(moment, rows) for moment in moments)
-    return native.Norm(rows, width, _dense(x, *x.shape), _dense(weight, width), *statistics)
+    mean = _dense(moments[1], rows) if len(moments) > 1 else None
+    inputs = _dense(x, *x.shape), _dense(weight, width)
+    return native.Norm(rows, width, *inputs, mean, _dense(moments[0], rows))
+
+
+def _rotary(qkv: Tensor, heads: Heads, rotation: Tensor, norm: HeadNorm | None) -> native.Rotary:
+    batch, length, features = qkv.shape
+    size = features // heads.slots
+    if size % 2:
+        raise ValueError(f"RoPE turns pairs, so it needs an even head size, not {size}")
+    return native.Rotary(
+        *(batch, length, heads.count // heads.group, heads.group, size),
+        *(_dense(qkv, batch, length, heads.slots * size), _dense(rotation, length, 2, size // 2)),
+        *((_dense(norm.query, size), _dense(norm.key, size), norm.eps) if norm else ()),
+    )

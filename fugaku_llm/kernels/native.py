@@ -38,7 +38,7 @@ class Product(Structure):
         ("c_stride", c_int64),
         *_fields(pointer, "bias addend"),
         ("addend_stride", c_int64),
-        *_fields(pointer, "activated preactivation row_sums"),
+        *_fields(pointer, "activated preactivation row_sums gate grad_gate"),
     )
 
 
@@ -48,9 +48,17 @@ class Mask(Structure):
 
 class Attention(Structure):
     _fields_ = (
-        *_fields(c_int64, "batch time heads size"),
+        *_fields(c_int64, "batch time heads size group window"),
         *_fields(pointer, "qkv out log_sums"),
         ("dropout", Mask),
+    )
+
+
+class Rotary(Structure):
+    _fields_ = (
+        *_fields(c_int64, "batch time kv_heads group size"),
+        *_fields(pointer, "qkv rotation query_weight key_weight"),
+        ("epsilon", c_float),
     )
 
 
@@ -77,6 +85,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "fk_pack": (None, _CONTEXT, c_int64, c_int64, POINTER(Matrix), pointer),
     "fk_attention_forward": (_STATUS, _CONTEXT, POINTER(Attention)),
     "fk_attention_backward": (_STATUS, _CONTEXT, POINTER(Attention), pointer, pointer),
+    "fk_rotate": (None, _CONTEXT, POINTER(Rotary), pointer),
+    "fk_rotate_backward": (_STATUS, _CONTEXT, POINTER(Rotary), *[pointer] * 4),
     "fk_norm_forward": (None, _CONTEXT, POINTER(Norm), pointer, c_float, pointer),
     "fk_norm_backward": (_STATUS, _CONTEXT, POINTER(Norm), *[pointer] * 4),
     "fk_dropout_add": (None, _CONTEXT, c_int64, c_int64, *[pointer] * 3, POINTER(Mask), pointer),

@@ -7,14 +7,15 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fugaku_llm.kernels.dropout import Dropout
-from fugaku_llm.kernels.library import Library
+from fugaku_llm.kernels.library import Heads, Library
+from fugaku_llm.kernels.plain import HeadNorm
 from fugaku_llm.kernels.weight_cache import WeightCache
 
 Tensors = tuple[Tensor | None, ...]
 
 
 def _save(ctx: Any, weights: WeightCache, parameters: Tensors, *activations: Tensor) -> None:
-    """Keep what backward needs. If LayerNorm made the last activation, its inputs will do."""
+    """Keep what backward needs. If a norm made the last activation, its inputs will do."""
     # Under recomputation saved tensors come back as copies, and backward needs the parameters.
     # They are saved too, so that autograd notices one that changes in between.
     ctx.weights, ctx.parameters = weights, parameters
@@ -30,7 +31,7 @@ def _activations(ctx: Any) -> tuple[Tensor, ...]:
     saved = ctx.saved_tensors[len(ctx.parameters) :]
     if ctx.eps is None:
         return saved
-    return *saved[:-3], ctx.weights.library.layer_norm(*saved[-3:], ctx.eps)[0]
+    return *saved[:-3], ctx.weights.library.norm(*saved[-3:], ctx.eps)[0]
 
 
 def _project(
@@ -40,6 +41,7 @@ def _project(
     bias: Tensor | None,
     residual: Tensor | None = None,
     activated: Tensor | None = None,
+    gate: Tensor | None = None,
 ) -> Tensor:
     y = weights.library.empty(*x.shape[:-1], len(weight))
     weights.library.gemm(
@@ -49,6 +51,7 @@ def _project(
         bias=bias,
         addend=None if residual is None else residual.flatten(0, -2),
         activated=activated,
+        gate=gate,
     )
     return y
 
@@ -133,13 +136,63 @@ class Mlp(torch.autograd.Function):
         return None, grad_x, *up, *down, grad if ctx.needs_input_grad[-1] else None
 
 
+class GatedMlp(torch.autograd.Function):
+    """Keeps only the gate and what it gates: backward recomputes SwiGLU along with its slopes."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        weights: WeightCache,
+        x: Tensor,
+        gate_weight: Tensor,
+        gate_bias: Tensor | None,
+        up_weight: Tensor,
+        up_bias: Tensor | None,
+        down_weight: Tensor,
+        down_bias: Tensor | None,
+        residual: Tensor | None,
+    ) -> Tensor:
+        gate = _project(weights, x, gate_weight, gate_bias).flatten(0, -2)
+        hidden = weights.library.empty(*x.shape[:-1], len(up_weight))
+        up = _project(weights, x, up_weight, up_bias, activated=hidden.flatten(0, -2), gate=gate)
+        parameters = gate_weight, gate_bias, up_weight, up_bias, down_weight, down_bias
+        _save(ctx, weights, parameters, gate, up.flatten(0, -2), x)
+        return _project(weights, hidden, down_weight, down_bias, residual)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensors:
+        gate_weight, gate_bias, up_weight, up_bias, down_weight, down_bias = ctx.parameters
+        gate, up, x = _activations(ctx)
+        weights: WeightCache = ctx.weights
+        library, rows = weights.library, grad.flatten(0, -2)
+        hidden, grad_gate = library.empty(*up.shape), library.empty(*up.shape)
+        grad_up = library.gemm(
+            rows,
+            weights.operand(down_weight, transposed=False),
+            activated=hidden,
+            preactivation=up,
+            gate=gate,
+            grad_gate=grad_gate,
+        )
+        of_down = _parameter_gradients(weights, rows, hidden, down_weight, down_bias)
+        del hidden
+        of_up = _parameter_gradients(weights, grad_up, x, up_weight, up_bias)
+        grad_x = _input_gradient(weights, grad_up, up_weight, x)
+        del grad_up
+        of_gate = _parameter_gradients(weights, grad_gate, x, gate_weight, gate_bias)
+        total = grad_x.flatten(0, -2)
+        library.gemm(grad_gate, weights.operand(gate_weight, transposed=False), total, addend=total)
+        return None, grad_x, *of_gate, *of_up, *of_down, grad if ctx.needs_input_grad[-1] else None
+
+
 class Attention(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, library: Library, qkv: Tensor, heads: int, dropout: Dropout | None
+        ctx: Any, library: Library, qkv: Tensor, heads: Heads, dropout: Dropout | None
     ) -> Tensor:
         out, log_sums = library.attention(qkv, heads, dropout)
-        ctx.library, ctx.dropout = library, dropout
+        ctx.library, ctx.heads, ctx.dropout = library, heads, dropout
         ctx.save_for_backward(qkv, out, log_sums)
         return out
 
@@ -147,17 +200,57 @@ class Attention(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Tensors:
         grad_qkv = ctx.library.attention_gradient(
-            grad.contiguous(), *ctx.saved_tensors, ctx.dropout
+            grad.contiguous(), *ctx.saved_tensors, ctx.heads, ctx.dropout
         )
         return None, grad_qkv, None, None
 
 
-class LayerNorm(torch.autograd.Function):
+class RotaryAttention(torch.autograd.Function):
+    """Keeps one copy of `qkv`: the turned one, unless the norms' gradients need the original."""
+
     @staticmethod
     def forward(
-        ctx: Any, weights: WeightCache, x: Tensor, weight: Tensor, bias: Tensor, eps: float
+        ctx: Any,
+        weights: WeightCache,
+        qkv: Tensor,
+        heads: Heads,
+        rotation: Tensor,
+        dropout: Dropout | None,
+        *head_norm: Any,
     ) -> Tensor:
-        y, moments = weights.library.layer_norm(x, weight, bias, eps)
+        """`head_norm` is a `HeadNorm` or nothing, spread out so that autograd sees its weights."""
+        norm = HeadNorm(*head_norm) if head_norm else None
+        rotated = weights.library.rotate(qkv, heads, rotation, norm)
+        out, log_sums = weights.library.attention(rotated, heads, dropout)
+        ctx.heads, ctx.norm, ctx.dropout = heads, norm, dropout
+        _save(ctx, weights, head_norm[:2], rotation, out, log_sums, qkv if norm else rotated)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensors:
+        rotation, out, log_sums, qkv = _activations(ctx)
+        weights: WeightCache = ctx.weights
+        library, heads, norm = weights.library, ctx.heads, ctx.norm
+        rotated = library.rotate(qkv, heads, rotation, norm) if norm else qkv
+        grad_heads = library.attention_gradient(
+            grad.contiguous(), rotated, out, log_sums, heads, ctx.dropout
+        )
+        del rotated
+        sums = [weights.zeroed_accumulator(weight) for weight in ctx.parameters]
+        grad_qkv = library.rotate_gradient(grad_heads, qkv, heads, rotation, norm, *sums)
+        of_norm = (*map(weights.deliver, ctx.parameters, sums), None) if norm else ()
+        return None, grad_qkv, None, None, None, *of_norm
+
+
+class Norm(torch.autograd.Function):
+    """LayerNorm, or RMSNorm without a bias."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, weights: WeightCache, x: Tensor, weight: Tensor, bias: Tensor | None, eps: float
+    ) -> Tensor:
+        y, moments = weights.library.norm(x, weight, bias, eps)
         _save(ctx, weights, (weight, bias), moments, x)
         return y
 
@@ -166,9 +259,11 @@ class LayerNorm(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Tensors:
         (weight, bias), (moments, x) = ctx.parameters, _activations(ctx)
         weights: WeightCache = ctx.weights
-        sums = weights.zeroed_accumulator(weight), weights.zeroed_accumulator(bias)
-        grad_x = weights.library.layer_norm_gradient(grad.contiguous(), x, weight, moments, *sums)
-        return None, grad_x, weights.deliver(weight, sums[0]), weights.deliver(bias, sums[1]), None
+        gains = weights.zeroed_accumulator(weight)
+        shifts = None if bias is None else weights.zeroed_accumulator(bias)
+        grad_x = weights.library.norm_gradient(grad.contiguous(), x, weight, moments, gains, shifts)
+        grad_bias = None if shifts is None else weights.deliver(bias, shifts)
+        return None, grad_x, weights.deliver(weight, gains), grad_bias, None
 
 
 class DropoutAdd(torch.autograd.Function):

@@ -6,10 +6,10 @@ from torch import Tensor
 
 from fugaku_llm.kernels import operators
 from fugaku_llm.kernels.dropout import Dropout
-from fugaku_llm.kernels.library import Library
+from fugaku_llm.kernels.library import Heads, Library
 from fugaku_llm.kernels.loss import LinearCrossEntropy
 from fugaku_llm.kernels.native import AdamW
-from fugaku_llm.kernels.plain import Kernels, check_targets, real_rows
+from fugaku_llm.kernels.plain import Affine, HeadNorm, Kernels, check_targets, real_rows
 from fugaku_llm.kernels.weight_cache import WeightCache
 
 
@@ -30,8 +30,14 @@ class TunedKernels(Kernels):
         return operators.Embedding.apply(self._weights, tokens, table)
 
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+        return self._norm(x, weight, bias, eps)
+
+    def rms_norm(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
+        return self._norm(x, weight, None, eps)
+
+    def _norm(self, x: Tensor, weight: Tensor, bias: Tensor | None, eps: float) -> Tensor:
         inputs = *_dense(x, weight, bias), eps
-        y = operators.LayerNorm.apply(self._weights, *inputs)
+        y = operators.Norm.apply(self._weights, *inputs)
         if y.requires_grad:
             # The layer that reads `y` then recomputes it, which saves a sixth of the activations.
             y.normalised_from = y._version, inputs
@@ -54,8 +60,32 @@ class TunedKernels(Kernels):
         tensors = _dense(x, up_weight, up_bias, down_weight, down_bias, residual)
         return operators.Mlp.apply(self._weights, *tensors)
 
+    def gated_mlp(
+        self, x: Tensor, gate: Affine, up: Affine, down: Affine, residual: Tensor | None = None
+    ) -> Tensor:
+        return operators.GatedMlp.apply(self._weights, *_dense(x, *gate, *up, *down, residual))
+
     def attention(self, qkv: Tensor, heads: int, dropout: Dropout | None = None) -> Tensor:
-        return operators.Attention.apply(self.library, qkv.contiguous(), heads, dropout)
+        return operators.Attention.apply(self.library, qkv.contiguous(), Heads(heads), dropout)
+
+    def rotary_attention(
+        self,
+        qkv: Tensor,
+        heads: int,
+        kv_heads: int,
+        rotation: Tensor,
+        *,
+        window: int | None = None,
+        norm: HeadNorm | None = None,
+        dropout: Dropout | None = None,
+    ) -> Tensor:
+        if kv_heads < 1 or heads % kv_heads:
+            raise ValueError(f"{heads} heads cannot share {kv_heads} keys and values evenly")
+        grouped = Heads(heads, heads // kv_heads, window)
+        head_norm = (*_dense(norm.query, norm.key), norm.eps) if norm else ()
+        return operators.RotaryAttention.apply(
+            self._weights, qkv.contiguous(), grouped, rotation.contiguous(), dropout, *head_norm
+        )
 
     def dropout_add(
         self, x: Tensor, bias: Tensor | None, residual: Tensor | None, dropout: Dropout | None

@@ -33,13 +33,13 @@ def sve_check(tmp_path_factory):
 def test_sve_is_right_at_every_length(sve_check, bits, trials):
     cpu = "a64fx" if bits == 512 else f"max,sve-default-vector-length={bits // 8}"
     output = emulate(cpu, sve_check, trials)
-    assert f"{bits}-bit vectors; SVE found" in output and output.count("passed") == 6
+    assert f"{bits}-bit vectors; SVE found" in output and output.count("passed") == 7
 
 
 @pytest.mark.parametrize("trials", [10, pytest.param(100, marks=pytest.mark.full)])
 def test_neon_is_right_on_a_processor_without_sve(tmp_path, trials):
     output = emulate("cortex-a72", cross_compile(tmp_path, "neon"), trials)
-    assert "SVE not found" in output and output.count("passed") == 6
+    assert "SVE not found" in output and output.count("passed") == 7
 
 
 def test_a_13b_layer_divides_evenly_among_48_threads(sve_check):

@@ -15,13 +15,13 @@ SANITIZED = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 def test_is_right_and_clean_under_the_sanitizers(instruction_set, tmp_path):
     flags = [*build.instruction_sets()[instruction_set], *SANITIZED]
-    assert execute(compile_check(tmp_path, tool("gcc"), flags), 100).count("passed") == 6
+    assert execute(compile_check(tmp_path, tool("gcc"), flags), 100).count("passed") == 7
 
 
 @pytest.mark.full
 def test_is_right_as_shipped_and_stops_at_guard_pages(instruction_set, tmp_path):
     flags = [*build.instruction_sets()[instruction_set], *STRICT]
-    assert execute(compile_check(tmp_path, tool("gcc"), flags), 2000).count("passed") == 6
+    assert execute(compile_check(tmp_path, tool("gcc"), flags), 2000).count("passed") == 7
 
 
 def test_avx512_source_is_right_with_emulated_intrinsics(tmp_path):
@@ -32,7 +32,7 @@ def test_avx512_source_is_right_with_emulated_intrinsics(tmp_path):
     shim = ["-DSIMDE_NO_NATIVE", "-DSIMDE_NO_INLINE", "-Wno-psabi", "-I", CHECK / "simde_shim"]
     check = compile_check(tmp_path, tool("gcc"), [*build.FLAGS, "-O1", "-DFK_AVX512", *shim])
     output = execute(check, 30)
-    assert "512-bit" in output and output.count("passed") == 6
+    assert "512-bit" in output and output.count("passed") == 7
 
 
 @pytest.mark.full
@@ -40,6 +40,9 @@ def test_avx512_source_is_right_with_emulated_intrinsics(tmp_path):
     ("file", "right", "wrong"),
     [
         ("attention.c", "b->first_key + key - b->first_query - i;", "key - b->first_query - i;"),
+        ("attention.c", "b.first_query - j->window + 1", "b.first_query - j->window + 2"),
+        ("rotary.c", "partial + key * size", "partial"),
+        ("epilogue.h", "v_fma(silu, v_sub", "v_fma(x, v_sub"),
         ("gemm.c", "first && g->bias", "g->bias"),
         ("pack.c", "v_store(to + at, load(from + at, n))", "v_store(to + at, v_load(from + at))"),
     ],

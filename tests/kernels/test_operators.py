@@ -1,6 +1,7 @@
 """Each operator, forward and backward, against its textbook formula in float64."""
 
 import math
+from functools import partial
 from unittest.mock import patch
 
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from fugaku_llm.kernels import loss
 from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.library import Library
-from fugaku_llm.kernels.plain import Kernels
+from fugaku_llm.kernels.plain import HeadNorm, Kernels
 from fugaku_llm.kernels.tuned import TunedKernels
 
 quick = settings(max_examples=25)
@@ -131,6 +132,31 @@ def test_layer_norm(instruction_set, setup, batch, time, width, poison):
     )
 
 
+@quick
+@given(setups, batches, lengths, st.integers(4, 150), st.sampled_from([1e-6, 0.5]), poisons)
+def test_rms_norm(instruction_set, setup, batch, time, width, eps, poison):
+    check(
+        instruction_set,
+        setup,
+        lambda kernels, x, weight: kernels.rms_norm(x, weight, eps),
+        lambda x, weight: x / (x.square().mean(-1, keepdim=True) + eps).sqrt() * weight,
+        [(batch, time, width), (width,)],
+        poison,
+    )
+
+
+@quick
+@given(setups, batches, lengths, widths, widths, st.tuples(*[st.booleans()] * 4), poisons)
+def test_gated_mlp(instruction_set, setup, batch, time, width, hidden, extras, poison):
+    def operator(kernels, x, gate, up, down, gate_bias, up_bias, down_bias, residual):
+        return kernels.gated_mlp(x, (gate, gate_bias), (up, up_bias), (down, down_bias), residual)
+
+    extra = (hidden,), (hidden,), (width,), (batch, time, width)
+    shapes = [(batch, time, width), (hidden, width), (hidden, width), (width, hidden)]
+    shapes += [shape if present else None for shape, present in zip(extra, extras, strict=True)]
+    check(instruction_set, setup, operator, partial(operator, Kernels()), shapes, poison)
+
+
 def textbook_attention(qkv, heads, dropout):
     batch, time, features = qkv.shape
     size = features // 3 // heads
@@ -152,6 +178,77 @@ def test_attention(instruction_set, setup, batch, time, heads, size, dropout):
         lambda qkv: textbook_attention(qkv, heads, dropout),
         [(batch, time, heads * 3 * size)],
     )
+
+
+def random_rotation(time, size):
+    """Longer than 1, as YaRN's is."""
+    angles = 7 * torch.rand(time, size // 2, generator=torch.Generator().manual_seed(0))
+    return 1.1 * torch.stack([angles.cos(), angles.sin()], 1)
+
+
+@settings(max_examples=60)
+@given(
+    setups,
+    st.tuples(batches, st.integers(0, 210), st.integers(1, 3), st.integers(1, 4)),
+    st.integers(1, 35) | st.sampled_from([56, 64]),
+    st.none() | st.integers(1, 220),
+    st.booleans(),
+    dropouts,
+)
+def test_rotary_attention(instruction_set, setup, sizes, half, window, normed, dropout):
+    (batch, time, kv_heads, group), size = sizes, 2 * half
+    rotation = random_rotation(time, size)
+
+    def operator(kernels, qkv, query, key):
+        norm = HeadNorm(query, key, 0.01) if normed else None
+        options = {"window": window, "norm": norm, "dropout": dropout}
+        return kernels.rotary_attention(qkv, kv_heads * group, kv_heads, rotation, **options)
+
+    shapes = [(batch, time, kv_heads * (group + 2) * size), *[(size,) if normed else None] * 2]
+    check(instruction_set, setup, operator, partial(operator, Kernels()), shapes)
+
+
+@pytest.mark.parametrize("window", [None, 1, 96, 97, 300])
+def test_one_key_value_head_gives_the_same_bits_on_48_threads(window):
+    inputs = torch.randn(1, 700, 6 * 16), torch.randn(16), torch.randn(16)
+
+    def results(kernels):
+        def attend(qkv, *gains):
+            options = {"window": window, "norm": HeadNorm(*gains, 1e-6)}
+            return kernels.rotary_attention(qkv, 4, 1, random_rotation(700, 16), **options)
+
+        return run(attend, inputs, 0)
+
+    assert all(map(torch.equal, *(results(TunedKernels(Library(n))) for n in (1, 48))))
+
+
+def test_keys_far_outside_the_window_are_never_read():
+    kernels, qkv = (
+        TunedKernels(Library(1, blocks={"queries": 64, "keys": 96})),
+        torch.ones(1, 400, 8),
+    )
+    qkv[0, 0] = math.nan
+    rotation = random_rotation(400, 2)
+    results = run(lambda x: kernels.rotary_attention(x, 2, 1, rotation, window=8), [qkv], 0)
+    assert all(x[0, 0].isnan().all() and x[0, 256:].isfinite().all() for x in results)
+
+
+@pytest.mark.parametrize(
+    ("features", "kv_heads", "rotation", "window", "complaint"),
+    [
+        (32, 3, (5, 2, 2), None, "evenly"),
+        (24, 2, (5, 2, 1), None, "even head size"),
+        (33, 2, (5, 2, 2), None, "Expected"),
+        (32, 2, (4, 2, 2), None, "Expected"),
+        (32, 2, (5, 2, 2), 0, "at least one key"),
+    ],
+)
+def test_rotary_attention_refuses_what_c_would_misread(
+    features, kv_heads, rotation, window, complaint
+):
+    kernels, qkv = TunedKernels(Library(1)), torch.ones(1, 5, features)
+    with pytest.raises(ValueError, match=complaint):
+        kernels.rotary_attention(qkv, 4, kv_heads, torch.ones(rotation), window=window)
 
 
 @pytest.mark.parametrize("poison", [math.nan, math.inf])

@@ -1,16 +1,18 @@
 """Packed copies, and gradients accumulated in place."""
 
 import weakref
+from functools import partial
 from unittest.mock import patch
 
 import pytest
 import torch
 from torch import nn
+from torch.profiler import profile
 from torch.utils.checkpoint import checkpoint
 
 from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.library import Library
-from fugaku_llm.kernels.plain import Kernels
+from fugaku_llm.kernels.plain import HeadNorm, Kernels
 from fugaku_llm.kernels.tuned import TunedKernels
 
 
@@ -47,6 +49,62 @@ def test_micro_batches_accumulate_as_in_pytorch(in_place):
     plain = accumulated(kernels)
     torch.testing.assert_close(plain, accumulated(Kernels()), rtol=1e-4, atol=1e-6)
     assert all(map(torch.equal, accumulated(kernels, recompute=True), plain))
+
+
+def llama_block(kernels, viewed=False):
+    """Its parameters, and the function of its input. Tensor parallelism views the norms' gains."""
+    torch.manual_seed(0)
+    shapes = [(24,), (6,), (6,), (48, 24), (40, 24), (40,), (40, 24), (24, 40)]
+    parameters, rotation = [nn.Parameter(torch.randn(s) / 2) for s in shapes], torch.rand(20, 2, 3)
+
+    def block(x):
+        gain, query, key = (p.view_as(p) if viewed else p for p in parameters[:3])
+        qkv, gate, gate_bias, up, down = parameters[3:]
+        mixed = kernels.linear(kernels.rms_norm(x, gain, 1e-6), qkv)
+        norm = HeadNorm(query, key, 1e-6)
+        mixed = kernels.rotary_attention(mixed, 4, 2, rotation, window=7, norm=norm)
+        normed = kernels.rms_norm(mixed, gain, 1e-6)
+        return kernels.gated_mlp(normed, (gate, gate_bias), (up, None), (down, None), x)
+
+    return parameters, block
+
+
+@pytest.mark.parametrize("viewed", [False, True])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_llama_block_accumulates_as_in_pytorch(in_place, viewed):
+    def gradients(kernels, call=lambda block, x: block(x)):
+        parameters, block = llama_block(kernels, viewed)
+        for x in torch.randn(3, 2, 20, 24):
+            (y := call(block, x)).square().mean().backward()
+            with torch.no_grad():
+                assert torch.equal(block(x), y)
+        return [parameter.grad for parameter in parameters]
+
+    kernels = TunedKernels(Library(1), keep_packed=True, accumulate_in_place=in_place)
+    ours = gradients(kernels)
+    torch.testing.assert_close(ours, gradients(Kernels()), rtol=1e-4, atol=1e-5)
+    assert all(map(torch.equal, gradients(kernels, partial(checkpoint, use_reentrant=False)), ours))
+
+
+def test_a_llama_block_leaves_no_arithmetic_to_pytorch():
+    _, block = llama_block(TunedKernels(Library(1), accumulate_in_place=True))
+    x = torch.randn(2, 20, 24)
+    with profile() as profiler:
+        block(x).backward(x)
+    used = {event.name for event in profiler.events() if event.name.startswith("aten::")}
+    harmless = "empty view as_strided flatten detach alias select slice permute numpy_T zero_ fill_"
+    assert used and {name.removeprefix("aten::") for name in used} <= set(harmless.split())
+
+
+def test_a_llama_block_keeps_no_output_of_a_norm_or_of_swiglu():
+    _, block = llama_block(TunedKernels(Library(1)))
+    kept = {}
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda x: kept.setdefault(x.data_ptr(), x), lambda x: x
+    ):
+        block(torch.randn(3, 20, 24))
+    widths = [x.shape[-1] for x in kept.values() if x.shape[:-1].numel() == 3 * 20]
+    assert sorted(widths) == [24, 24, 40, 40, 48]
 
 
 def test_gradients_land_in_the_buffer_that_is_there():

@@ -21,9 +21,9 @@ PEERS = ("lean-stock", "lean", "lean-compiled", "transformers", "transformers-co
 
 _PROFILED = {
     "gemm": ("gemm", "pack"),
-    "attention": ("attention", "attention_gradient"),
+    "attention": ("attention", "attention_gradient", "rotate", "rotate_gradient"),
     "softmax": ("exponentiate_rows",),
-    "layer_norm": ("layer_norm", "layer_norm_gradient"),
+    "layer_norm": ("norm", "norm_gradient"),
     "optimizer": ("sum_of_squares", "adamw"),
 }
 

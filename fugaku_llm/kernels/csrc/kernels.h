@@ -56,6 +56,10 @@ typedef struct {
     float *activated;
     const float *preactivation;
     float *row_sums; /* += the sum of each row of a transposed a: the bias gradient */
+    /* With `gate`, the activation is SwiGLU: silu(gate) x in place of gelu(x). Given a
+     * preactivation, `grad_gate` receives c times the slope along the gate. Strides are c's. */
+    const float *gate;
+    float *grad_gate;
 } fk_product;
 
 FK_API int fk_gemm(const fk_context *context, const fk_product *product);
@@ -74,16 +78,36 @@ typedef struct {
 
 typedef struct {
     int64_t batch, time, heads, size;
-    const float *qkv;   /* [batch, time, heads, 3, size] */
+    int64_t group;      /* query heads that share a key and a value */
+    int64_t window;     /* keys that a query sees, with its own; 0 for all before it */
+    const float *qkv;   /* [batch, time, heads / group, the queries, key and value, size] */
     float *out;         /* [batch, time, heads, size] */
     float *log_sums;    /* [batch, heads, time]: all that backward needs of the softmax */
     fk_dropout dropout; /* keys are [batch, heads, time] */
 } fk_attention;
 
 FK_API int fk_attention_forward(const fk_context *context, const fk_attention *attention);
+/* grad_heads is [batch, time, heads, 3, size]. Each query head has a key's and a value's gradient
+ * of its own, so that the heads of a group never wait for each other. */
 FK_API int fk_attention_backward(const fk_context *context, const fk_attention *attention,
-                                 const float *grad_out, float *grad_qkv);
+                                 const float *grad_out, float *grad_heads);
 
+/* RoPE on queries and keys, after an RMSNorm of each head where a weight is given. */
+typedef struct {
+    int64_t batch, time, kv_heads, group, size;
+    const float *qkv;      /* as attention's; backward reads it only for the norms */
+    const float *rotation; /* [time, (cos, sin), size / 2] */
+    const float *query_weight, *key_weight;
+    float epsilon;
+} fk_rotary;
+
+FK_API void fk_rotate(const fk_context *context, const fk_rotary *rotary, float *rotated);
+/* From attention's grad_heads. Adds to the weights' gradients, which are null without norms. */
+FK_API int fk_rotate_backward(const fk_context *context, const fk_rotary *rotary,
+                              const float *grad_heads, float *grad_qkv, float *grad_query_weight,
+                              float *grad_key_weight);
+
+/* LayerNorm, or RMSNorm when mean, bias and grad_bias are null. */
 typedef struct {
     int64_t rows, width;
     const float *x, *weight;

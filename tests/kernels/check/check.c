@@ -47,9 +47,12 @@ static void check_gemm(const fk_context *context) {
         g.addend = maybe_random_floats(extent(m, n, g.addend_stride));
     }
     if (up_to(1)) g.activated = nans(outputs), g.preactivation = maybe_random_floats(outputs);
+    if (g.activated) g.gate = maybe_random_floats(outputs);
+    if (g.gate && g.preactivation) g.grad_gate = nans(outputs);
     if (g.a.layout == FK_TRANSPOSED) g.row_sums = maybe_random_floats(m);
     double *c = zeros(m * n), *activated = zeros(m * n), *row_sums = zeros(m);
-    reference_gemm(&g, c, activated, row_sums);
+    double *grad_gate = zeros(m * n);
+    reference_gemm(&g, c, activated, grad_gate, row_sums);
     /* Packing beforehand must not change a bit. */
     if (context->threads % 2 == 0) {
         float *packed = nans(fk_packed_bytes(context, k, n) / sizeof *packed);
@@ -59,6 +62,7 @@ static void check_gemm(const fk_context *context) {
     if (fk_gemm(context, &g)) fail("status", 0, 1, 0);
     expect_rows("c", g.c, g.c_stride, c, m, n);
     if (g.activated) expect_rows("activated", g.activated, g.c_stride, activated, m, n);
+    if (g.grad_gate) expect_rows("grad_gate", g.grad_gate, g.c_stride, grad_gate, m, n);
     if (g.row_sums) expect("row_sums", g.row_sums, row_sums, m, false);
 }
 
@@ -66,32 +70,56 @@ static void check_attention(const fk_context *context) {
     bool wide = up_to(7) == 0;
     fk_attention a = {.batch = wide ? 1 : random_size(2), .heads = wide ? 1 : 1 + up_to(2)};
     a.time = random_size(wide ? 75 : 100), a.size = wide ? 144 : 1 + up_to(20);
+    a.group = up_to(1) ? 1 : 2 + up_to(!wide), a.heads *= a.group;
+    a.window = up_to(1) ? 0 : 1 + up_to(up_to(1) ? 5 : 110);
     const int64_t rows = a.batch * a.heads * a.time, count = rows * a.size;
-    float *qkv = random_floats(3 * count), *grad_out = random_floats(count);
-    float *grad_qkv = nans(3 * count);
-    maybe_poison(qkv, 3 * count);
+    const int64_t inputs = count / a.group * (a.group + 2);
+    float *qkv = random_floats(inputs), *grad_out = random_floats(count), *grad = nans(3 * count);
+    maybe_poison(qkv, inputs);
     a.qkv = qkv, a.out = nans(count), a.log_sums = nans(rows), a.dropout = random_dropout(rows);
     double *out = zeros(count), *expected_grad = zeros(3 * count);
     reference_attention(&a, grad_out, out, expected_grad);
-    if (fk_attention_forward(context, &a) || fk_attention_backward(context, &a, grad_out, grad_qkv))
+    if (fk_attention_forward(context, &a) || fk_attention_backward(context, &a, grad_out, grad))
         fail("status", 0, 1, 0);
-    /* Within a tile, a masked weight of 0 still multiplies a later position's NaN. */
+    /* Within a tile, a masked weight of 0 still multiplies a hidden position's NaN. */
     expect("out", a.out, out, count, true);
-    expect("grad_qkv", grad_qkv, expected_grad, 3 * count, true);
+    expect("grad_heads", grad, expected_grad, 3 * count, true);
+}
+
+static void check_rotary(const fk_context *context) {
+    fk_rotary r = {.batch = random_size(2), .time = random_size(60), .epsilon = 0.01f};
+    r.kv_heads = 1 + up_to(2), r.group = 1 + up_to(3), r.size = 2 + 2 * up_to(up_to(3) ? 20 : 80);
+    const int64_t shared = r.batch * r.time * r.kv_heads, count = shared * (r.group + 2) * r.size;
+    float *qkv = random_floats(count), *grad_heads = random_floats(shared * r.group * 3 * r.size);
+    float *rotated = nans(count), *grad_qkv = nans(count), *sums = maybe_random_floats(2 * r.size);
+    maybe_poison(qkv, count);
+    r.qkv = qkv, r.rotation = random_floats(r.time * r.size);
+    if (sums) r.query_weight = random_floats(r.size), r.key_weight = random_floats(r.size);
+    double *expected = zeros(2 * count), *expected_sums = zeros(2 * r.size);
+    for (int64_t j = 0; sums && j < 2 * r.size; j++) expected_sums[j] = sums[j];
+    reference_rotary(&r, grad_heads, expected, expected + count, expected_sums);
+    fk_rotate(context, &r, rotated);
+    if (!sums) r.qkv = NULL;
+    if (fk_rotate_backward(context, &r, grad_heads, grad_qkv, sums, sums ? sums + r.size : NULL))
+        fail("status", 0, 1, 0);
+    expect("rotated", rotated, expected, count, false);
+    expect("grad_qkv", grad_qkv, expected + count, count, false);
+    if (sums) expect("the weights' gradients", sums, expected_sums, 2 * r.size, false);
 }
 
 static void check_norm(const fk_context *context) {
     const int64_t rows = random_size(100), width = 4 + up_to(200), count = rows * width;
-    float *x = random_floats(count), *bias = random_floats(width), *grad_y = random_floats(count);
+    float *x = random_floats(count), *grad_y = random_floats(count);
+    float *bias = maybe_random_floats(width); /* without one, RMSNorm */
     maybe_poison(x, count);
-    fk_norm norm = {rows, width, x, random_floats(width), nans(rows), nans(rows)};
+    fk_norm norm = {rows, width, x, random_floats(width), bias ? nans(rows) : NULL, nans(rows)};
     float *y = nans(count), *grad_x = nans(count), *sums = random_floats(2 * width);
     double *expected = zeros(2 * count), *expected_sums = zeros(2 * width);
     for (int64_t j = 0; j < 2 * width; j++) expected_sums[j] = sums[j];
     reference_norm(&norm, bias, 1e-5f, grad_y, expected, expected + count, expected_sums,
                    expected_sums + width);
     fk_norm_forward(context, &norm, bias, 1e-5f, y);
-    if (fk_norm_backward(context, &norm, grad_y, grad_x, sums, sums + width))
+    if (fk_norm_backward(context, &norm, grad_y, grad_x, sums, bias ? sums + width : NULL))
         fail("status", 0, 1, 0);
     expect("y", y, expected, count, false);
     expect("grad_x", grad_x, expected + count, count, false);
@@ -170,8 +198,9 @@ int main(int argc, char **argv) {
     printf("%ld-bit vectors; SVE %s\n", (long)fk_vector_bits(),
            fk_cpu_supports("sve") ? "found" : "not found");
     run_trials("gemm", check_gemm, 3 * trials);
-    run_trials("attention", check_attention, trials);
-    run_trials("norm", check_norm, trials);
+    run_trials("attention", check_attention, 2 * trials);
+    run_trials("rotary", check_rotary, trials);
+    run_trials("norm", check_norm, 2 * trials);
     run_trials("dropout_add", check_dropout_add, trials);
     run_trials("softmax", check_softmax, trials);
     run_trials("optimizer", check_optimizer, trials);

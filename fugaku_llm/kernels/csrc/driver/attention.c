@@ -1,8 +1,8 @@
 /* Causal attention, a block of queries against a block of keys at a time.
  *
  * Scores are held as [key][query], so that each lane follows one query: the softmax needs no sum
- * across lanes, and the head size need not fill a vector. Tiles above the diagonal are skipped.
- * Backward recomputes the scores from each query's log-sum-exp.
+ * across lanes, and the head size need not fill a vector. Tiles above the diagonal are skipped,
+ * as are blocks before the window. Backward recomputes the scores from each query's log-sum-exp.
  */
 #include <float.h>
 #include <math.h>
@@ -28,9 +28,9 @@ typedef struct {
 struct job {
     const fk_attention *attention;
     const float *grad_out;
-    float *grad_qkv;
+    float *grad_heads;
     void (*attend)(const job *, const workspace *, int64_t head, int64_t block);
-    int64_t queries, keys, query_blocks, key_blocks;
+    int64_t window, queries, keys, query_blocks, key_blocks;
     int64_t query_stride, size_stride; /* of scratch rows that run along queries, along a head */
     _Atomic int64_t *next_task;
     _Atomic int64_t *turns; /* [heads][key_blocks]: query blocks that have added their gradient */
@@ -45,7 +45,7 @@ static workspace lay_out(const job *j, float *scratch) {
     w.scores = TAKE(j->keys * j->query_stride);
     w.top = TAKE(j->query_stride), w.total = TAKE(j->query_stride);
     w.row_keys = (uint32_t *)TAKE(j->query_stride);
-    if (j->grad_qkv) {
+    if (j->grad_heads) {
         w.grad_out_t = TAKE(transposed), w.grad_scores = TAKE(j->keys * j->query_stride);
         w.query = TAKE(j->queries * j->size_stride), w.grad_out = TAKE(j->queries * j->size_stride);
     }
@@ -57,7 +57,8 @@ static workspace lay_out(const job *j, float *scratch) {
 typedef struct {
     int64_t first_query, queries, lanes; /* lanes: queries, rounded up to whole vectors */
     int64_t first_key, keys;
-    int64_t qkv_offset, qkv_stride, out_offset, out_stride, row; /* of the head at time 0 */
+    int64_t query_offset, key_offset, out_offset, row; /* of the head at time 0 */
+    int64_t qkv_stride, out_stride;
     float scale;
 } block;
 
@@ -84,10 +85,15 @@ static block begin_block(const job *j, const workspace *w, int64_t head, int64_t
     const fk_attention *a = j->attention;
     block b = {.first_query = index * j->queries, .scale = 1 / sqrtf((float)a->size)};
     b.queries = min(j->queries, a->time - b.first_query), b.lanes = round_up(b.queries, LANES);
-    b.out_stride = a->heads * a->size, b.qkv_stride = 3 * b.out_stride;
-    b.out_offset = head / a->heads * a->time * b.out_stride + head % a->heads * a->size;
-    b.qkv_offset = 3 * b.out_offset, b.row = head * a->time;
-    const float *query = a->qkv + b.qkv_offset + b.first_query * b.qkv_stride;
+    b.first_key = max(0, b.first_query - j->window + 1) / j->keys * j->keys;
+    const int64_t sample = head / a->heads, own = head % a->heads;
+    const int64_t group_floats = (a->group + 2) * a->size;
+    b.out_stride = a->heads * a->size, b.qkv_stride = a->heads / a->group * group_floats;
+    b.out_offset = sample * a->time * b.out_stride + own * a->size, b.row = head * a->time;
+    const int64_t group_offset = sample * a->time * b.qkv_stride + own / a->group * group_floats;
+    b.query_offset = group_offset + own % a->group * a->size;
+    b.key_offset = group_offset + a->group * a->size;
+    const float *query = a->qkv + b.query_offset + b.first_query * b.qkv_stride;
     load_transposed(j, &b, query, b.qkv_stride, w->query_t);
     memset(w->result_t, 0, a->size * j->query_stride * sizeof(float));
     if (a->dropout.keys)
@@ -101,9 +107,9 @@ static bool load_keys(const job *j, const workspace *w, block *b) {
     int64_t size = j->attention->size;
     b->keys = min(j->keys, b->first_query + b->queries - b->first_key);
     if (b->keys <= 0) return false;
-    const float *row = j->attention->qkv + b->qkv_offset + b->first_key * b->qkv_stride;
-    copy_rows(row + size, b->qkv_stride, b->keys, size, w->key, j->size_stride);
-    copy_rows(row + 2 * size, b->qkv_stride, b->keys, size, w->value, j->size_stride);
+    const float *row = j->attention->qkv + b->key_offset + b->first_key * b->qkv_stride;
+    copy_rows(row, b->qkv_stride, b->keys, size, w->key, j->size_stride);
+    copy_rows(row + size, b->qkv_stride, b->keys, size, w->value, j->size_stride);
     return true;
 }
 
@@ -115,6 +121,20 @@ static void score_panel(const job *j, const block *b, int64_t i, const float *by
     for (int64_t key = 0, keys = visible_keys(b, i); key < keys; key += TILE_ROWS) {
         t.a = by_key + key * t.a_stride, t.c = scores + key * t.c_stride + i;
         multiply_tile(&t, min(TILE_ROWS, keys - key), min(PANEL, b->lanes - i));
+    }
+}
+
+/* Hides from that panel's queries the keys that have left their window. */
+static void close_window(const job *j, const block *b, int64_t i, float *scores) {
+    const int64_t end = min(b->queries, i + PANEL);
+    for (int64_t key = 0; key < b->keys; key++) {
+        const int64_t too_late = b->first_key + key + j->window - b->first_query;
+        if (too_late >= end) return;
+        for (int64_t lane = i; lane < end; lane += LANES) {
+            float *at = scores + key * j->query_stride + lane;
+            vec seeing = v_set((float)(too_late - lane));
+            v_store(at, v_where_less(lane_numbers(), seeing, v_load(at), v_set(-INFINITY)));
+        }
     }
 }
 
@@ -163,6 +183,7 @@ static void attend_forward(const job *j, const workspace *w, int64_t head, int64
     for (; load_keys(j, w, &b); b.first_key += j->keys)
         for (int64_t i = 0; i < b.lanes; i += PANEL) {
             score_panel(j, &b, i, w->key, w->query_t, w->scores);
+            close_window(j, &b, i, w->scores);
             for (int64_t lane = i; lane < min(b.lanes, i + PANEL); lane += LANES)
                 update_softmax(j, w, b, lane);
             mix_panel(j, &b, i, w->value, w->scores, w->result_t);
@@ -206,8 +227,8 @@ static void differentiate_softmax(const job *j, const workspace *w, const block 
 /* to[key] (+)= the sum over queries of scores[key][query] by_query[query] */
 static void spread_to_keys(const job *j, const block *b, const float *scores, const float *by_query,
                            float *to, bool add) {
-    tile t = {.a_stride = j->query_stride, .b_stride = j->size_stride, .c_stride = b->qkv_stride,
-              .addend_stride = b->qkv_stride};
+    tile t = {.a_stride = j->query_stride, .b_stride = j->size_stride,
+              .c_stride = 3 * b->out_stride, .addend_stride = 3 * b->out_stride};
     for (int64_t key = 0, size = j->attention->size; key < b->keys; key += TILE_ROWS) {
         int64_t blind = max(0, b->first_key + key - b->first_query);
         t.depth = b->queries - blind, t.a = scores + key * t.a_stride + blind;
@@ -221,12 +242,19 @@ static void spread_to_keys(const job *j, const block *b, const float *scores, co
     }
 }
 
+/* The last block of queries that sees any of these keys, and so the first to add to them. */
+INLINE int64_t last_reader(const job *j, const block *b) {
+    int64_t last_key = b->first_key + j->keys - 1;
+    return min(j->query_blocks - 1, (last_key + j->window - 1) / j->queries);
+}
+
 static void attend_backward(const job *j, const workspace *w, int64_t head, int64_t index) {
     const fk_attention *a = j->attention;
     block b = begin_block(j, w, head, index);
-    const int64_t size = a->size, qkv_offset = b.qkv_offset + b.first_query * b.qkv_stride;
+    const int64_t size = a->size, grad_stride = 3 * b.out_stride;
     const int64_t out_offset = b.out_offset + b.first_query * b.out_stride;
-    copy_rows(a->qkv + qkv_offset, b.qkv_stride, b.queries, size, w->query, j->size_stride);
+    const float *query = a->qkv + b.query_offset + b.first_query * b.qkv_stride;
+    copy_rows(query, b.qkv_stride, b.queries, size, w->query, j->size_stride);
     copy_rows(j->grad_out + out_offset, b.out_stride, b.queries, size, w->grad_out, j->size_stride);
     load_transposed(j, &b, w->grad_out, j->size_stride, w->grad_out_t);
     for (int64_t i = b.queries; i < b.lanes; i++) w->top[i] = w->total[i] = 0;
@@ -237,11 +265,11 @@ static void attend_backward(const job *j, const workspace *w, int64_t head, int6
         FOR_VECTORS(size, sum = v_fma(load(out + at, n), v_load(grad_out + at), sum));
         w->top[i] = a->log_sums[b.row + b.first_query + i], w->total[i] = sum_lanes(sum);
     }
-    const int64_t my_turn = j->query_blocks - 1 - index;
-    _Atomic int64_t *turn = j->turns + head * j->key_blocks;
+    _Atomic int64_t *turn = j->turns + head * j->key_blocks + b.first_key / j->keys;
     for (; load_keys(j, w, &b); b.first_key += j->keys, turn++) {
         for (int64_t i = 0; i < b.lanes; i += PANEL) {
             score_panel(j, &b, i, w->key, w->query_t, w->scores);
+            close_window(j, &b, i, w->scores);
             score_panel(j, &b, i, w->value, w->grad_out_t, w->grad_scores);
             for (int64_t lane = i; lane < min(b.lanes, i + PANEL); lane += LANES)
                 differentiate_softmax(j, w, b, lane);
@@ -249,14 +277,15 @@ static void attend_backward(const job *j, const workspace *w, int64_t head, int6
         }
         /* Query blocks add to a key block from last to first, whichever threads hold them. Tasks
          * are handed out in that order, so the block waited for is already running. */
+        const int64_t my_turn = last_reader(j, &b) - index;
         while (atomic_load_explicit(turn, memory_order_acquire) != my_turn) sched_yield();
-        float *row = j->grad_qkv + b.qkv_offset + b.first_key * b.qkv_stride;
+        float *row = j->grad_heads + 3 * b.out_offset + b.first_key * grad_stride;
         spread_to_keys(j, &b, w->grad_scores, w->query, row + size, my_turn > 0);
         spread_to_keys(j, &b, w->scores, w->grad_out, row + 2 * size, my_turn > 0);
         atomic_store_explicit(turn, my_turn + 1, memory_order_release);
     }
-    transpose(w->result_t, j->query_stride, size, b.queries, j->grad_qkv + qkv_offset,
-              b.qkv_stride);
+    transpose(w->result_t, j->query_stride, size, b.queries, j->grad_heads + 3 * out_offset,
+              grad_stride);
 }
 
 /* A thread takes whole heads while they divide evenly, which keeps a head in one cache. The rest
@@ -281,6 +310,7 @@ static int run_attention(const fk_context *context, job j) {
     j.queries = round_up(min(a->time, context->blocks.queries), PANEL);
     j.keys = min(a->time, context->blocks.keys);
     j.query_blocks = ceil_div(a->time, j.queries), j.key_blocks = ceil_div(a->time, j.keys);
+    j.window = a->window ? min(a->window, a->time) : a->time;
     j.query_stride = padded_stride(j.queries), j.size_stride = padded_stride(a->size);
     j.next_task = &next_task;
     j.turns = calloc(a->batch * a->heads * j.key_blocks, sizeof *j.turns);
@@ -297,7 +327,7 @@ int fk_attention_forward(const fk_context *context, const fk_attention *attentio
 }
 
 int fk_attention_backward(const fk_context *context, const fk_attention *attention,
-                          const float *grad_out, float *grad_qkv) {
+                          const float *grad_out, float *grad_heads) {
     return run_attention(context, (job){.attention = attention, .grad_out = grad_out,
-                                        .grad_qkv = grad_qkv, .attend = attend_backward});
+                                        .grad_heads = grad_heads, .attend = attend_backward});
 }

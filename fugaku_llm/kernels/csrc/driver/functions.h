@@ -36,13 +36,18 @@ INLINE vec exp_bounded(vec x) {
     return v_mul(v_fma(series, r, v_set(1)), v_to_exponent(shifted));
 }
 
+INLINE vec sigmoid_of_minus(vec minus) {
+    return v_div(v_set(1), v_add(v_set(1), exp_bounded(v_min(v_set(89), minus))));
+}
+
+INLINE vec sigmoid(vec x) { return sigmoid_of_minus(v_sub(v_set(0), x)); }
+
 /* GELU's tanh form is x gate(x), where gate(x) = sigmoid(GELU_LINEAR x + GELU_CUBIC x^3). */
 #define GELU_LINEAR 1.5957691216f
 #define GELU_CUBIC 0.0713548163f
 
 INLINE vec gelu_gate(vec x) {
-    vec minus = v_mul(x, v_fma(v_mul(x, x), v_set(-GELU_CUBIC), v_set(-GELU_LINEAR)));
-    return v_div(v_set(1), v_add(v_set(1), exp_bounded(v_min(v_set(89), minus))));
+    return sigmoid_of_minus(v_mul(x, v_fma(v_mul(x, x), v_set(-GELU_CUBIC), v_set(-GELU_LINEAR))));
 }
 
 INLINE vec gelu_slope(vec x, vec gate) {

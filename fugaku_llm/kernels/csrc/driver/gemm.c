@@ -5,7 +5,7 @@
  * fetched and packed strip by strip, a little with each tile, so its cache misses hide behind the
  * arithmetic.
  */
-#include "functions.h"
+#include "epilogue.h"
 #include "grid.h"
 #include "pack.h"
 #include "tile.h"
@@ -66,30 +66,16 @@ static void finish_strip(const plan *p, strip_packer *s, int64_t first_row) {
         p->product->row_sums[first_row + i] += s->sums[i];
 }
 
-static void activate(const fk_product *g, int64_t row, int64_t rows, range columns) {
-    const int64_t width = columns.end - columns.begin;
-    for (int64_t i = row; i < row + rows; i++) {
-        int64_t offset = i * g->c_stride + columns.begin;
-        float *c = g->c + offset, *activated = g->activated + offset;
-        if (g->preactivation) {
-            const float *preactivation = g->preactivation + offset;
-            FOR_VECTORS(width, {
-                vec x = load(preactivation + at, n), gate = gelu_gate(x);
-                store(activated + at, n, v_mul(x, gate));
-                store(c + at, n, v_mul(load(c + at, n), gelu_slope(x, gate)));
-            });
-        } else {
-            FOR_VECTORS(width, {
-                vec x = load(c + at, n);
-                store(activated + at, n, v_mul(x, gelu_gate(x)));
-            });
-        }
-    }
-}
-
 INLINE void wish_for_tile(wish_list *wishes, const float *corner, int64_t stride) {
 #pragma GCC unroll 6
     for (int i = 0; i < TILE_ROWS; i++) wish_for(wishes, corner + i * stride, PANEL);
+}
+
+INLINE void wish_for_epilogue(wish_list *wishes, const fk_product *g, int64_t offset) {
+    wish_for_tile(wishes, g->activated + offset, g->c_stride);
+    if (g->preactivation) wish_for_tile(wishes, g->preactivation + offset, g->c_stride);
+    if (g->gate) wish_for_tile(wishes, g->gate + offset, g->c_stride);
+    if (g->grad_gate) wish_for_tile(wishes, g->grad_gate + offset, g->c_stride);
 }
 
 /* Adds a[rows, depth] b[depth, columns] to c, given that block of b in panels. */
@@ -135,9 +121,7 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
                 wish_for_tile(&wishes, t.c, t.c_stride);
                 if (t.addend && t.addend != t.c) wish_for_tile(&wishes, t.addend, t.addend_stride);
                 advance(p, &packer, pace, &wishes);
-                if (activating) wish_for_tile(&wishes, g->activated + offset, t.c_stride);
-                if (activating && g->preactivation)
-                    wish_for_tile(&wishes, g->preactivation + offset, t.c_stride);
+                if (activating) wish_for_epilogue(&wishes, g, offset);
                 multiply_packed(&t, height, min(PANEL, columns.end - j));
                 t.packed_b += panel_size(p->panel_depth);
             }

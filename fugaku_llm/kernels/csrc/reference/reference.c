@@ -16,7 +16,12 @@ static double gelu_slope(double x) {
     return (1 + t) / 2 + x / 2 * (1 - t * t) * sqrt(2 / M_PI) * (1 + 3 * 0.044715 * x * x);
 }
 
-void reference_gemm(const fk_product *g, double *c, double *activated, double *row_sums) {
+static double silu(double x) { return x / (1 + exp(-x)); }
+
+static double silu_slope(double x) { return (1 + x / (1 + exp(x))) / (1 + exp(-x)); }
+
+void reference_gemm(const fk_product *g, double *c, double *activated, double *grad_gate,
+                    double *row_sums) {
     for (int64_t i = 0; i < g->m; i++) {
         if (g->row_sums) row_sums[i] = g->row_sums[i];
         for (int64_t p = 0; p < g->k; p++) row_sums[i] += element(&g->a, i, p);
@@ -25,8 +30,11 @@ void reference_gemm(const fk_product *g, double *c, double *activated, double *r
             if (g->addend) sum += g->addend[i * g->addend_stride + j];
             for (int64_t p = 0; p < g->k; p++) sum += element(&g->a, i, p) * element(&g->b, p, j);
             double x = g->preactivation ? g->preactivation[i * g->c_stride + j] : sum;
-            c[i * g->n + j] = g->preactivation ? sum * gelu_slope(x) : sum;
-            if (g->activated) activated[i * g->n + j] = gelu(x);
+            double gate = g->gate ? g->gate[i * g->c_stride + j] : 0;
+            double slope = g->gate ? silu(gate) : gelu_slope(x);
+            c[i * g->n + j] = g->preactivation ? sum * slope : sum;
+            if (g->activated) activated[i * g->n + j] = g->gate ? silu(gate) * x : gelu(x);
+            if (g->grad_gate) grad_gate[i * g->n + j] = sum * x * silu_slope(gate);
         }
     }
 }
@@ -59,35 +67,79 @@ static double dot(const float *a, const float *b, int64_t count) {
 }
 
 void reference_attention(const fk_attention *a, const float *grad_out, double *out,
-                         double *grad_qkv) {
-    const int64_t size = a->size, step = a->heads * 3 * size;
+                         double *grad_heads) {
+    const int64_t size = a->size, group = a->group, step = a->heads / group * (group + 2) * size;
     double *weights = calloc(2 * a->time + 1, sizeof *weights), *grads = weights + a->time;
     for (int64_t row = 0; row < a->batch * a->heads * a->time; row++) {
         int64_t t = row % a->time, head = row / a->time % a->heads;
         int64_t sample = row / a->time / a->heads;
-        int64_t result = ((sample * a->time + t) * a->heads + head) * size, query = 3 * result;
-        int64_t key = query - t * step + size, value = key + size;
-        for (int64_t s = 0; s <= t; s++)
-            weights[s] = dot(a->qkv + query, a->qkv + key + s * step, size) / sqrt(size);
-        reference_softmax(t + 1, weights, weights);
+        int64_t first = a->window && t >= a->window ? t - a->window + 1 : 0;
+        int64_t result = ((sample * a->time + t) * a->heads + head) * size;
+        const float *shared = a->qkv + sample * a->time * step + head / group * (group + 2) * size;
+        const float *query = shared + t * step + head % group * size;
+        const float *keys = shared + group * size, *values = keys + size;
+        for (int64_t s = first; s <= t; s++)
+            weights[s] = dot(query, keys + s * step, size) / sqrt(size);
+        reference_softmax(t + 1 - first, weights + first, weights + first);
         double expected = 0;
-        for (int64_t s = 0; s <= t; s++) {
-            double grad = dot(grad_out + result, a->qkv + value + s * step, size);
+        for (int64_t s = first; s <= t; s++) {
+            double grad = dot(grad_out + result, values + s * step, size);
             grads[s] = dropped(&a->dropout, row, s, grad);
             expected += weights[s] * grads[s];
         }
-        for (int64_t s = 0; s <= t; s++) {
+        for (int64_t s = first; s <= t; s++) {
             double kept = dropped(&a->dropout, row, s, weights[s]);
             double grad_score = weights[s] * (grads[s] - expected) / sqrt(size);
+            double *grad_key = grad_heads + 3 * (result - (t - s) * a->heads * size) + size;
             for (int64_t d = 0; d < size; d++) {
-                out[result + d] += kept * a->qkv[value + s * step + d];
-                grad_qkv[query + d] += grad_score * a->qkv[key + s * step + d];
-                grad_qkv[key + s * step + d] += grad_score * a->qkv[query + d];
-                grad_qkv[value + s * step + d] += kept * grad_out[result + d];
+                out[result + d] += kept * values[s * step + d];
+                grad_heads[3 * result + d] += grad_score * keys[s * step + d];
+                grad_key[d] += grad_score * query[d];
+                grad_key[size + d] += kept * grad_out[result + d];
             }
         }
     }
     free(weights);
+}
+
+/* One query or key, and its gradient `grad` from after the turn. */
+static void rotate_head(const fk_rotary *r, const float *x, const float *weight,
+                        const float *rotation, const double *grad, double *y, double *grad_x,
+                        double *grad_weight) {
+    const int64_t size = r->size, half = size / 2;
+    double root = weight ? sqrt(dot(x, x, size) / size + r->epsilon) : 1, projection = 0;
+    for (int64_t d = 0; d < size; d++) {
+        int64_t other = (d + half) % size;
+        double cosine = rotation[d % half], sine = rotation[half + d % half] * (d < half ? 1 : -1);
+        double gain = weight ? weight[d] : 1, unit = x[d] / root;
+        double back = grad[d] * cosine + grad[other] * sine;
+        y[d] += unit * gain * cosine, y[other] += unit * gain * sine;
+        grad_x[d] = back * gain / root;
+        if (weight) grad_weight[d] += back * unit, projection += back * gain * unit / size;
+    }
+    for (int64_t d = 0; weight && d < size; d++) grad_x[d] -= x[d] * projection / (root * root);
+}
+
+void reference_rotary(const fk_rotary *r, const float *grad_heads, double *rotated,
+                      double *grad_qkv, double *grad_weights) {
+    const int64_t size = r->size, group = r->group;
+    double *grad = calloc(size + 1, sizeof *grad);
+    for (int64_t i = 0; i < r->batch * r->time * r->kv_heads * (group + 2); i++) {
+        int64_t shared = i / (group + 2), slot = i % (group + 2), at = i * size;
+        int64_t part = slot < group ? 0 : slot - group + 1; /* query, key or value */
+        for (int64_t d = 0; d < size; d++) {
+            grad[d] = 0;
+            for (int64_t head = 0; head < group; head++)
+                if (part || head == slot)
+                    grad[d] += grad_heads[((shared * group + head) * 3 + part) * size + d];
+            if (part == 2) rotated[at + d] = r->qkv[at + d], grad_qkv[at + d] = grad[d];
+        }
+        if (part < 2)
+            rotate_head(r, r->qkv + at, part ? r->key_weight : r->query_weight,
+                        r->rotation + shared / r->kv_heads % r->time * size, grad, rotated + at,
+                        grad_qkv + at, grad_weights + part * size);
+    }
+    free(grad);
 }
 
 void reference_norm(const fk_norm *norm, const float *bias, float epsilon, const float *grad_y,
@@ -96,14 +148,14 @@ void reference_norm(const fk_norm *norm, const float *bias, float epsilon, const
     for (int64_t row = 0; row < norm->rows; row++, grad_y += width, y += width, grad_x += width) {
         const float *x = norm->x + row * width;
         double mean = 0, variance = 0, mean_grad = 0, projection = 0;
-        for (int64_t j = 0; j < width; j++) mean += (double)x[j] / width;
+        for (int64_t j = 0; bias && j < width; j++) mean += (double)x[j] / width;
         for (int64_t j = 0; j < width; j++) variance += (x[j] - mean) * (x[j] - mean) / width;
         double deviation = sqrt(variance + epsilon);
         for (int64_t j = 0; j < width; j++) {
             double unit = (x[j] - mean) / deviation, grad = (double)grad_y[j] * norm->weight[j];
-            y[j] = unit * norm->weight[j] + bias[j];
-            grad_weight[j] += grad_y[j] * unit, grad_bias[j] += grad_y[j];
-            mean_grad += grad / width, projection += grad * unit / width;
+            y[j] = unit * norm->weight[j] + (bias ? bias[j] : 0);
+            grad_weight[j] += grad_y[j] * unit, projection += grad * unit / width;
+            if (bias) grad_bias[j] += grad_y[j], mean_grad += grad / width;
         }
         for (int64_t j = 0; j < width; j++) {
             double unit = (x[j] - mean) / deviation, grad = (double)grad_y[j] * norm->weight[j];

@@ -4,10 +4,15 @@
 
 #include "../kernels.h"
 
-void reference_gemm(const fk_product *product, double *c, double *activated, double *row_sums);
+void reference_gemm(const fk_product *product, double *c, double *activated, double *grad_gate,
+                    double *row_sums);
 
 void reference_attention(const fk_attention *attention, const float *grad_out, double *out,
-                         double *grad_qkv);
+                         double *grad_heads);
+
+/* `grad_weights` holds the queries' norm's, and then the keys'. */
+void reference_rotary(const fk_rotary *rotary, const float *grad_heads, double *rotated,
+                      double *grad_qkv, double *grad_weights);
 
 void reference_norm(const fk_norm *norm, const float *bias, float epsilon, const float *grad_y,
                     double *y, double *grad_x, double *grad_weight, double *grad_bias);
