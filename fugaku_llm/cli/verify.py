@@ -6,24 +6,34 @@ from pathlib import Path
 from fugaku_llm.cli.run import config_files
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.errors import UserError
+from fugaku_llm.model.families import shape_of
+from fugaku_llm.progress import log
+from fugaku_llm.train.starting_point import resolve_starting_point
 from fugaku_llm.train.verify import TOLERANCE, standard_layouts, verify_layout
 
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument(
-        "config", nargs="*", type=Path, help="its layout, launcher, kernels and threads are used"
+        "config",
+        nargs="*",
+        type=Path,
+        help="its family, layout, launcher, kernels and threads are used",
     )
     parser.add_argument(
         "--all", action="store_true", help="eight standard layouts of up to 8 ranks instead"
     )
     arguments = parser.parse_args(words)
     settings = load_settings(config_files(arguments.config))
-    failed = 0
+    start = resolve_starting_point(settings)
+    inherited = start.known_architecture() if start else None
+    if start and not inherited:
+        log.warning("%s is not downloaded yet, so its family is unknown.", start.location)
+    like, failed = shape_of(inherited) if inherited else settings.model.shape(), 0
     print(f"Largest relative difference from one process over 20 steps (limit {TOLERANCE:g}):")
     for layout in standard_layouts(settings.parallel) if arguments.all else [settings.parallel]:
         for recompute, dropout in ((False, 0.0), (True, 0.1)):
             trial = layout.model_copy(update={"recompute": recompute})
-            result = verify_layout(settings.train, trial, dropout)
+            result = verify_layout(settings.train, trial, dropout, like)
             failed += not result["passed"]
             extras = "recomputation, dropout" if recompute else ""
             print(
@@ -32,6 +42,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
                 f"gradient norm {result['grad_norm_error']:.1e}",
                 flush=True,
             )
+    print(f"Family: {like['family']}")
     print(f"Kernels: {result['kernels']}\nCollectives: {result['collectives']}")
     if failed:
         raise UserError(

@@ -92,7 +92,8 @@ class Kernels:
             query = self.rms_norm(query, norm.query, norm.eps)
             key = self.rms_norm(key, norm.key, norm.eps)
         query, key = _rotated(query, rotation), _rotated(key, rotation)
-        return _attend(*(x.transpose(1, 2) for x in (query, key, value)), dropout, window)
+        query, key, value = (x.transpose(1, 2) for x in (query, key, value))
+        return _attend(query, key, value, dropout, window)
 
     def dropout_add(
         self, x: Tensor, bias: Tensor | None, residual: Tensor | None, dropout: Dropout | None

@@ -5,28 +5,32 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from fugaku_llm.config.base import Record
 from fugaku_llm.model.matrix import Matrices, Piece
 
 
 class BlockCost(NamedTuple):
-    """For the planner. A pair counts residual streams: whole, and divided among tensor ranks."""
+    """For the planner: one tensor rank's share of a block, in residual streams."""
 
-    kept: tuple[int, int]
+    kept: float
     """For the backward pass."""
-    kept_by_torch: tuple[int, int]
-    passing: tuple[int, int]
+    kept_by_torch: float
+    passing: float
     """What exists only while the block is being computed."""
-    traffic: tuple[int, int]
+    traffic: float
     """To and from memory, forward and backward."""
     calls: int
+    summed: float = 4
+    """Over the tensor ranks, forward and backward."""
 
 
 class Architecture(Record):
     """A model's size. Each family is a subclass, which may add fields."""
 
     family: str
-    """Transformers' `model_type`, which is also GGUF's name for it."""
+    """Transformers' `model_type`."""
     layers: int
     hidden: int
     heads: int
@@ -34,7 +38,6 @@ class Architecture(Record):
     vocab_size: int
 
     title: ClassVar[str]
-    block_cost: ClassVar[BlockCost]
 
     @abstractmethod
     def input_matrices(self) -> Matrices:
@@ -46,6 +49,9 @@ class Architecture(Record):
     @abstractmethod
     def output_matrices(self) -> Matrices:
         """Those after the blocks. The padded one is the head: `tokens` again, if it is tied."""
+
+    @abstractmethod
+    def block_cost(self, tensor: int) -> BlockCost: ...
 
     @abstractmethod
     def layer_classes(self) -> tuple[list[type], type, list[type]]:
@@ -65,7 +71,17 @@ class Architecture(Record):
 
     @abstractmethod
     def gguf_keys(self) -> dict[str, Any]:
-        """By the names of GGUFWriter's `add_` methods, beyond depth, context and width."""
+        """By the names of GGUFWriter's `add_` methods, beyond depth and width."""
+
+    def gguf_family(self) -> str:
+        return self.family
+
+    def gguf_pieces(self, name: str) -> list[Piece]:
+        return self.pieces(name)
+
+    def gguf_constants(self) -> dict[str, np.ndarray]:
+        """Tensors that follow from the settings alone."""
+        return {}
 
     def matrices(self) -> Matrices:
         block = self.block_matrices().items()

@@ -15,21 +15,21 @@ from torch import Tensor
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
-from fugaku_llm.model.matrix import Piece
+from fugaku_llm.model.matrix import Matrix, Piece
 from fugaku_llm.model.weights import Region, WeightSource
 from fugaku_llm.progress import Progress
 
 _SHARD_BYTES = 2 * 10**9
+_HEAD = "lm_head.weight"
 
 
 def read_pieces(
-    weights: WeightSource, architecture: Architecture, name: str
+    weights: WeightSource, name: str, matrix: Matrix, pieces: list[Piece]
 ) -> Iterator[tuple[Piece, Tensor]]:
     """A matrix's foreign tensors, each as [out, in] or as a vector."""
-    matrix = architecture.matrices()[name]
     whole = weights.read(Region(name, range(matrix.rows), range(matrix.columns)))
     whole = whole[:, 0] if matrix.vector else whole
-    for piece in architecture.pieces(name):
+    for piece in pieces:
         yield piece, whole if piece.rows is None else whole[piece.rows]
 
 
@@ -43,7 +43,8 @@ def write_weights(
 ) -> None:
     """Write safetensors, holding one shard in memory at a time."""
     shards: list[dict[str, int]] = [{}]
-    for name, matrix in architecture.matrices().items():
+    matrices, pieces = architecture.matrices(), architecture.pieces
+    for name, matrix in matrices.items():
         size = 4 * matrix.rows * matrix.columns
         if shards[-1] and sum(shards[-1].values()) + size > shard_bytes:
             shards.append({})
@@ -55,7 +56,7 @@ def write_weights(
             shard = {
                 piece.name: (values.t() if piece.transposed else values).contiguous()
                 for name in sizes
-                for piece, values in read_pieces(weights, architecture, name)
+                for piece, values in read_pieces(weights, name, matrices[name], pieces(name))
             }
             save_file(shard, folder / f"model{part}.safetensors", metadata={"format": "pt"})
             files |= dict.fromkeys(shard, f"model{part}.safetensors")
@@ -81,11 +82,21 @@ class HuggingFaceWeights:
         values = torch.empty(len(rows), len(region.columns))
         for piece in pieces:
             if piece.rows is None:
-                return self._stored(piece, region)
+                return self._checked_for_tying(self._stored(piece, region), region)
             theirs = np.flatnonzero((piece.rows >= rows.start) & (piece.rows < rows.stop))
             for run in filter(len, np.split(theirs, np.flatnonzero(np.diff(theirs) > 1) + 1)):
                 there = replace(region, rows=range(run[0], run[-1] + 1))
                 values[piece.rows[run] - rows.start] = self._stored(piece, there)
+        return values
+
+    def _checked_for_tying(self, values: Tensor, region: Region) -> Tensor:
+        """Transformers would untie a head that differs from the embedding."""
+        twice = region.name == "tokens" and self._architecture.tied and _HEAD in self._tensors
+        if twice and not torch.equal(values, self._stored(Piece(_HEAD), region)):
+            raise UserError(
+                f"model.init_from: {_HEAD} in {self._folder} differs from the embedding, although "
+                "config.json ties them. Set tie_word_embeddings to false there."
+            )
         return values
 
     def _stored(self, piece: Piece, region: Region) -> Tensor:

@@ -31,13 +31,23 @@ class Matrix(NamedTuple):
         """The rows and columns that one of `tensor` ranks holds, padding included."""
         axes = [range(padded(self.rows, tensor) if self.padded else self.rows), range(self.columns)]
         if self.split is not None:
-            length = len(axes[self.split]) // tensor
-            axes[self.split] = axes[self.split][rank * length :][:length]
+            # Where they cannot be equal, no share is larger than the first.
+            edges = (-(-len(axes[self.split]) * each // tensor) for each in (rank, rank + 1))
+            axes[self.split] = range(*edges)
         return axes
 
 
 Matrices = dict[str, Matrix]
 """A name is the parameter's key in checkpoints and seeds its values, so it never changes."""
+
+
+def gain(size: int) -> Matrix:
+    return Matrix(size, init="ones", vector=True)
+
+
+def linear(name: str, weight: Matrix, biased: bool = True) -> Matrices:
+    bias = Matrix(weight.rows, split=0 if weight.split == 0 else None, init="zeros", vector=True)
+    return {f"{name}_weight": weight} | ({f"{name}_bias": bias} if biased else {})
 
 
 class Piece(NamedTuple):

@@ -59,8 +59,8 @@ def stage_memory(work: Workload, stage: Stage) -> RankMemory:
 
 def _kept_by_block(work: Workload) -> float:
     """What a block keeps for its backward pass, for one micro-batch."""
-    cost, stream = work.architecture.block_cost, work.stream_bytes
-    kept = work.streams(cost.kept if work.tuned else cost.kept_by_torch)
+    cost, stream = work.block_cost, work.stream_bytes
+    kept = stream * (cost.kept if work.tuned else cost.kept_by_torch)
     if work.dropout and not work.tuned:
         # Probabilities before and after dropout, masks of a byte a value, and the holes that
         # hashing those leaves in the heap.
@@ -70,8 +70,8 @@ def _kept_by_block(work: Workload) -> float:
 
 def _passing(work: Workload, stage: Stage) -> int:
     """What exists only while one block, or the loss, is being computed."""
-    stream, cost = work.stream_bytes, work.architecture.block_cost
-    block = work.streams(cost.passing) + stage.recomputes * _kept_by_block(work)
+    stream, cost = work.stream_bytes, work.block_cost
+    block = stream * cost.passing + stage.recomputes * _kept_by_block(work)
     if work.dropout and not work.tuned:
         block += 20 * work.scores
     if not stage.last:

@@ -90,12 +90,12 @@ class _Costs:
     def _block(self) -> float:
         work, model, tensor = self._work, self._work.architecture, self._parallel.tensor
         slower = model.attention_flop_per_token * (1 / _ATTENTION_SHARE_OF_GEMM - 1)
-        traffic = work.streams(model.block_cost.traffic)
+        traffic = work.stream_bytes * work.block_cost.traffic
         traffic += 8 * work.stream_bytes * (tensor > 1 or work.dropout > 0)
         if work.dropout and not work.tuned:
             traffic += 200 * work.scores
         products = work.tokens * (model.block_flop_per_token + slower) / tensor / self._flops
-        return products + traffic / self._speed + model.block_cost.calls * self._call
+        return products + traffic / self._speed + work.block_cost.calls * self._call
 
     def compute(self, stage: Stage) -> float:
         """Of one micro-batch, forward and backward."""
@@ -121,7 +121,8 @@ class _Costs:
     def communication(self, stage: Stage) -> float:
         """In the collectives of one micro-batch."""
         work, zero = self._work, self._parallel.zero
-        sums = stage.blocks * (6 if stage.recomputes else 4) + stage.first + stage.last
+        sums = stage.blocks * work.block_cost.summed * (1.5 if stage.recomputes else 1)
+        sums += stage.first + stage.last
         # Each sum works on a copy in fresh pages.
         copying = 20 * work.stream_bytes / self._speed * (self._parallel.tensor > 1)
         seconds = sums * (copying + self._among_tensor(work.stream_bytes))

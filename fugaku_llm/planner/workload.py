@@ -15,7 +15,7 @@ from fugaku_llm.config.run import Settings
 from fugaku_llm.config.tokenizer import TokenizerSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.errors import UserError
-from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.model.architecture import Architecture, BlockCost
 from fugaku_llm.model.families import architecture_for
 from fugaku_llm.model.matrix import Matrices, padded
 from fugaku_llm.train.engine.schedules import most_in_flight, schedule_for
@@ -148,9 +148,9 @@ class Workload:
         shares = (matrix.share(0, self.parallel.tensor) for matrix in matrices.values())
         return sum(len(rows) * len(columns) for rows, columns in shares)
 
-    def streams(self, count: tuple[int, int]) -> float:
-        """A pair of `BlockCost` in bytes."""
-        return self.stream_bytes * (count[0] + count[1] / self.parallel.tensor)
+    @cached_property
+    def block_cost(self) -> BlockCost:
+        return self.architecture.block_cost(self.parallel.tensor)
 
     @cached_property
     def stages(self) -> list[Stage]:

@@ -11,7 +11,7 @@ from fugaku_llm.config.parallel import layout_problem
 from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
-from fugaku_llm.model.families import architecture_of
+from fugaku_llm.model.families import architecture_of, shape_of
 from fugaku_llm.model.huggingface_files import download, model_files, problem, read_architecture
 from fugaku_llm.progress import log
 from fugaku_llm.store import (
@@ -53,11 +53,10 @@ class StartingPoint(Record):
 
 def _check_fit(settings: Settings, found: Architecture) -> None:
     model, train = settings.model, settings.train
-    for key in ("layers", "hidden", "heads"):
-        if getattr(model, key) not in (None, getattr(found, key)):
+    for key, theirs in shape_of(found).items():
+        if (given := getattr(model, key)) not in (None, theirs):
             raise UserError(
-                f"model.{key}: {model.init_from} has {getattr(found, key)}, "
-                f"not {getattr(model, key)}. Remove the key."
+                f"model.{key}: {model.init_from} has {theirs}, not {given}. Remove the key."
             )
     if (model.context or 0) > found.context:
         raise UserError(f"model.context: {model.init_from} knows only {found.context} positions.")

@@ -1,6 +1,8 @@
 """Does a layout compute what one process does? A short run of a small model answers."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,11 +28,22 @@ class Trial:
     dropout: float
 
     @classmethod
-    def of(cls, train: TrainSettings, parallel: ParallelSettings, dropout: float) -> "Trial":
+    def of(
+        cls,
+        train: TrainSettings,
+        parallel: ParallelSettings,
+        dropout: float,
+        like: dict[str, Any] | None = None,
+    ) -> "Trial":
+        """`like` is the real model's shape, whose family, tying and sharing of heads are kept."""
         heads = parallel.tensor * (2 if parallel.tensor < 3 else 1)
-        layers = parallel.pipeline + 2
-        shape = ModelSettings(layers=layers, hidden=12 * heads, heads=heads, context=16)
-        architecture = architecture_for(shape, 128 * parallel.tensor - 27)
+        shape = {"layers": parallel.pipeline + 2, "hidden": 12 * heads, "heads": heads}
+        if like and like["family"] != "gpt2":
+            shape |= {key: like[key] for key in ("family", "tie_embeddings")}
+            shape |= {"kv_heads": math.gcd(like["kv_heads"], heads), "mlp": 31 * heads + 1}
+            shape |= {"sliding_window": 5} if like["sliding_window"] else {}
+        model = ModelSettings.model_validate(shape | {"context": 16})
+        architecture = architecture_for(model, 128 * parallel.tensor - 27)
         small = TrainSettings(
             steps=20,
             global_batch=4 * parallel.data,
@@ -74,9 +87,14 @@ class Trial:
         }
 
 
-def verify_layout(train: TrainSettings, parallel: ParallelSettings, dropout: float) -> dict:
+def verify_layout(
+    train: TrainSettings,
+    parallel: ParallelSettings,
+    dropout: float,
+    like: dict[str, Any] | None = None,
+) -> dict:
     """The largest relative errors over twenty fp32 steps, and whether they pass."""
-    trial = Trial.of(train, parallel, dropout)
+    trial = Trial.of(train, parallel, dropout, like)
     return dict(launch(trial, trial.train, parallel))
 
 

@@ -100,7 +100,7 @@ def test_a_family_with_an_untied_head_trains_in_parallel_and_exports(product, wo
 
     shutil.copytree(HERE / "starcoder2", product / "model/starcoder2")
     imported = "from fugaku_llm.model.starcoder2 import Starcoder2"
-    edit(product / "model/families.py", imported, "GPT2}", 'GPT2, "starcoder2": Starcoder2}')
+    edit(product / "model/families.py", imported, "(GPT2, ", "(Starcoder2, GPT2, ")
     run(project, parallel={"tensor": 2, "pipeline": 2, "data": 1}, export={"gguf": True})
     exported = assert_trained_as_by_pytorch(project, model, adamw(model.parameters(), 3e-3))
     assert "StarCoder2 architecture" in (project.results / "report.html").read_text()

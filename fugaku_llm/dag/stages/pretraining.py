@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from fugaku_llm.config.model import SHAPE_KEYS
 from fugaku_llm.config.run import Settings
 from fugaku_llm.config.train import PLACEMENT_KEYS, TrainSettings
 from fugaku_llm.dag.node import Node, TrainingRun, manifests
@@ -40,12 +41,13 @@ def plan_training(
 ) -> TrainPlan:
     check_launch(settings.parallel)
     _check_warmup(settings.train, settings.model.context)
-    inherited = ("layers", "hidden", "heads") if start else ()
+    model = settings.model
+    implied = [key for key, value in model.implied().items() if getattr(model, key) == value]
     artifact = Artifact.of(
         "train",
         _TRAIN_VERSION,
         data=mixture.digest,
-        model=settings.model.identity(without=("init_from", *inherited)),
+        model=model.identity(without=("init_from", *(SHAPE_KEYS if start else implied))),
         train=settings.train.identity(without=PLACEMENT_KEYS + _implied_keys(settings.train)),
         start=start.artifact.digest if start else None,
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture, BlockCost
-from fugaku_llm.model.matrix import Matrices, Matrix, Piece
+from fugaku_llm.model.matrix import Matrices, Matrix, Piece, gain, linear
 from fugaku_llm.progress import log
 
 _THEIR_MODULES = {
@@ -40,9 +40,6 @@ class GPT2(Architecture):
     family: str = "gpt2"
 
     title = "GPT-2"
-    # Kept are both norms' inputs; queries, keys, values and attention's output; and GELU's input.
-    # PyTorch also keeps the outputs of the norms and of GELU.
-    block_cost = BlockCost((2, 8), (4, 12), passing=(4, 8), traffic=(16, 16), calls=22)
 
     def input_matrices(self) -> Matrices:
         tokens = Matrix(self.vocab_size, self.hidden, split=0, padded=True)
@@ -53,15 +50,20 @@ class GPT2(Architecture):
         hidden = self.hidden
         return (
             _norm("attention_norm", hidden)
-            | _linear("qkv", Matrix(3 * hidden, hidden, split=0))
-            | _linear("out", Matrix(hidden, hidden, split=1, init="residual"))
+            | linear("qkv", Matrix(3 * hidden, hidden, split=0))
+            | linear("out", Matrix(hidden, hidden, split=1, init="residual"))
             | _norm("mlp_norm", hidden)
-            | _linear("up", Matrix(4 * hidden, hidden, split=0))
-            | _linear("down", Matrix(hidden, 4 * hidden, split=1, init="residual"))
+            | linear("up", Matrix(4 * hidden, hidden, split=0))
+            | linear("down", Matrix(hidden, 4 * hidden, split=1, init="residual"))
         )
 
     def output_matrices(self) -> Matrices:
         return _norm("final_norm", self.hidden) | {"tokens": self.input_matrices()["tokens"]}
+
+    def block_cost(self, tensor: int) -> BlockCost:
+        # Kept are both norms' inputs; queries, keys, values and attention's output; and GELU's
+        # input. PyTorch also keeps the outputs of the norms and of GELU.
+        return BlockCost(2 + 8 / tensor, 4 + 12 / tensor, 4 + 8 / tensor, 16 + 16 / tensor, 22)
 
     def layer_classes(self) -> tuple[list[type], type, list[type]]:
         from fugaku_llm.model.gpt2.layers import LAYERS
@@ -106,14 +108,11 @@ class GPT2(Architecture):
 
     def gguf_keys(self) -> dict[str, Any]:
         sizes = {"feed_forward_length": 4 * self.hidden, "head_count": self.heads}
-        return sizes | {"layer_norm_eps": _FIXED["layer_norm_epsilon"]}
+        return sizes | {
+            "context_length": self.context,
+            "layer_norm_eps": _FIXED["layer_norm_epsilon"],
+        }
 
 
 def _norm(name: str, size: int) -> Matrices:
-    gain = Matrix(size, init="ones", vector=True)
-    return {f"{name}_weight": gain, f"{name}_bias": gain._replace(init="zeros")}
-
-
-def _linear(name: str, weight: Matrix) -> Matrices:
-    bias = Matrix(weight.rows, split=0 if weight.split == 0 else None, init="zeros", vector=True)
-    return {f"{name}_weight": weight, f"{name}_bias": bias}
+    return {f"{name}_weight": gain(size), f"{name}_bias": gain(size)._replace(init="zeros")}

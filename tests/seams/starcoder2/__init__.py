@@ -33,7 +33,6 @@ class Starcoder2(Architecture):
     mlp: int
 
     title = "StarCoder2"
-    block_cost = BlockCost((2, 11), (4, 15), passing=(4, 8), traffic=(16, 22), calls=30)
 
     def input_matrices(self):
         return {"tokens": Matrix(self.vocab_size, self.hidden, split=0, padded=True)}
@@ -56,6 +55,9 @@ class Starcoder2(Architecture):
     def output_matrices(self):
         gain, head = Matrix(self.hidden, init="ones", vector=True), self.input_matrices()["tokens"]
         return {"gain": gain, "shift": gain._replace(init="zeros"), "head": head}
+
+    def block_cost(self, tensor):
+        return BlockCost(2 + 11 / tensor, 4 + 15 / tensor, 4 + 8 / tensor, 16 + 22 / tensor, 30)
 
     def layer_classes(self):
         from .layers import LAYERS
@@ -87,4 +89,5 @@ class Starcoder2(Architecture):
         }
 
     def gguf_keys(self):
-        return {"feed_forward_length": self.mlp, "head_count": self.heads, "layer_norm_eps": 1e-5}
+        sizes = {"feed_forward_length": self.mlp, "context_length": self.context}
+        return sizes | {"head_count": self.heads, "layer_norm_eps": 1e-5}
