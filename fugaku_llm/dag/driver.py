@@ -6,7 +6,7 @@ import shutil
 import signal
 import socket
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
@@ -85,22 +85,24 @@ class Driver:
         main: bool,
         dry_run: bool,
         profile: str | None = None,
-        alone: bool = False,
+        clear_locks: Callable[[], bool] = bool,
     ) -> None:
-        """`alone` says that no other Snakemake works in this folder."""
+        """`clear_locks` drops a dead Snakemake's, and says whether no other works here."""
         start_logging()
         self._main, self._dry_run, self._last_words = main, dry_run, ""
+        self._clear_locks = clear_locks
         os.environ[DRIVER_VARIABLE] = str(os.getpid())
         with without_traceback():
             if not main and FROZEN_PLAN in config:
                 self.plan_file = Path(config[FROZEN_PLAN])
                 self.plan = Plan.read(self.plan_file)
             else:
-                self._make_plan(config, files, profile, alone)
+                self._make_plan(config, files, profile)
             self.placement = Placement(profile, self.plan) if profile else None
+        self._results = {node.name: node.artifact for node in self.plan.nodes() if node.name}
 
     def _make_plan(
-        self, config: Mapping[str, Any], files: Sequence[Path], profile: str | None, alone: bool
+        self, config: Mapping[str, Any], files: Sequence[Path], profile: str | None
     ) -> None:
         here, in_earnest = Path.cwd(), self._main and not self._dry_run
         files = [f.relative_to(here) if f.is_relative_to(here) else f for f in map(Path, files)]
@@ -110,7 +112,7 @@ class Driver:
             slurm_plugin.check_paths()
         if in_earnest:
             _claim(settings.name)
-            if alone and on_slurm:
+            if self._clear_locks() and on_slurm:
                 slurm_plugin.outwait_earlier_jobs(settings.site.poll_seconds)
         self.plan = Plan.of(settings)
         self.plan_file = self.plan.write()
@@ -139,8 +141,7 @@ class Driver:
 
     def manifest_of(self, result: str) -> str:
         """The input by which a user's rule waits for a result, whose files lie beside it."""
-        results = {node.name: node.artifact for node in self.plan.nodes() if node.name}
-        if result not in results:
+        if result not in (results := self._results):
             known = ", ".join(results)
             sys.exit(f"error: manifest_of: this config makes no '{result}'. Choose from: {known}.")
         return str(results[result].manifest)

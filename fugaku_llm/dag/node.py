@@ -50,7 +50,8 @@ class Node(NamedTuple):
         # A run's whole folder, so that metrics and checkpoints show while they are written.
         if self.run and self.name and folder.is_dir():
             links[self.name] = folder
-        if not all(output.exists() for output in self.outputs):
+        silent = self.shown_under is None and self.links is dict
+        if silent or not all(output.exists() for output in self.outputs):
             return links
         if self.shown_under is not None:
             files = sorted({*folder.glob("[!.]*")} - {self.artifact.manifest})

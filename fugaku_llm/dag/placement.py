@@ -59,7 +59,7 @@ class Placement:
         if self.machine.scheduler == "pjm":
             resources["pjm_direct"] = 1
             if self.places[rule].resumes:
-                resources["pjm_progress"] = lambda job: f"{Path(output_of(job)).parent}/.journal"
+                resources["pjm_progress"] = lambda keys: f"{Path(output_of(keys)).parent}/.journal"
         else:
             resources["slurm_account"] = self._site.group
         if self._plan.train.start and not self._plan.train.start.known_architecture():

@@ -78,10 +78,11 @@ class HuggingFaceWeights:
 
     def read(self, region: Region) -> Tensor:
         pieces, rows = self._architecture.pieces(region.name), region.rows
+        if pieces[0].rows is None:
+            return self._stored(pieces[0], region)
         values = torch.empty(len(rows), len(region.columns))
         for piece in pieces:
-            if piece.rows is None:
-                return self._stored(piece, region)
+            assert piece.rows is not None
             theirs = np.flatnonzero((piece.rows >= rows.start) & (piece.rows < rows.stop))
             for run in filter(len, np.split(theirs, np.flatnonzero(np.diff(theirs) > 1) + 1)):
                 there = replace(region, rows=range(run[0], run[-1] + 1))

@@ -24,7 +24,7 @@ def figures_of(
         "machine": hardware.name,
         "basis": "modelled",
         "parameters": work.parameters,
-        "model": model.model_dump(exclude={"family"}) | {"padded_vocab_size": padded_size},
+        "model": model.model_dump() | {"padded_vocab_size": padded_size},
         "steps": estimate.steps,
         "tokens": estimate.tokens,
         **_layout(estimate),

@@ -69,11 +69,14 @@ def _start(workflow: Any, driver: Driver) -> None:
 
 
 def _new_driver(workflow: Any, config: dict[str, Any], files: list[Path]) -> Driver:
-    main, dry_run = workflow.is_main_process, workflow.output_settings.dryrun
-    with without_traceback():
-        alone = main and not dry_run and internals.clear_dead_locks()
-    profile = internals.profile_of(workflow)
-    driver = Driver(config, files, main=main, dry_run=dry_run, profile=profile, alone=alone)
+    driver = Driver(
+        config,
+        files,
+        main=workflow.is_main_process,
+        dry_run=workflow.output_settings.dryrun,
+        profile=internals.profile_of(workflow),
+        clear_locks=internals.clear_dead_locks,
+    )
     internals.add_handler(workflow, "onstart", partial(_start, workflow, driver))
     internals.add_handler(workflow, "onsuccess", driver.succeed)
     internals.add_handler(workflow, "onerror", driver.fail)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from pydantic import Field
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture, BlockCost
@@ -37,7 +38,8 @@ _TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 
 
 class GPT2(Architecture):
-    family: str = "gpt2"
+    family: str = Field(default="gpt2", exclude=True)
+    """Left out of records, so that jobs which release 0.2 queued can still read them."""
 
     title = "GPT-2"
     # Kept are both norms' inputs; queries, keys, values and attention's output; and GELU's input.
