@@ -1,5 +1,6 @@
 """llama.cpp's server on a GGUF file, and how it compares with Transformers and our tokenizer."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -16,7 +17,8 @@ import torch
 def llama_server(gguf):
     """Yields `ask(route, **body)`."""
     if not shutil.which("llama-server"):
-        pytest.skip("needs llama-server, from conda-forge's llama.cpp")
+        stop = pytest.fail if os.environ.get("FUGAKU_LLM_TEST_LLAMA_CPP") else pytest.skip
+        stop("needs llama-server, from conda-forge's llama.cpp")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     address, session = f"http://127.0.0.1:{port}", requests.Session()

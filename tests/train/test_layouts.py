@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from fugaku_llm.config.model import ModelSettings
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.train.launch.supervisor import launch
@@ -52,6 +53,22 @@ def test_a_layout_matches_one_process(layout, recompute, dropout):
 )
 def test_mixed_layouts_without_dropout(layout):
     check(layout, dropout=0.0)
+
+
+@pytest.mark.parametrize(
+    ("layout", "model"),
+    [
+        ({"tensor": 2, "pipeline": 2, "data": 1}, {"family": "qwen3", "kv_heads": 1}),
+        pytest.param({"tensor": 2, "zero": 3}, {"family": "qwen3"}, marks=FULL),
+        pytest.param({"tensor": 3}, {"family": "qwen2", "tie_embeddings": False}, marks=FULL),
+        pytest.param({"zero": 2}, {"family": "mistral", "sliding_window": 9}, marks=FULL),
+    ],
+    ids=str,
+)
+def test_the_llama_family_with_recomputation_and_dropout(layout, model):
+    parallel, like = ParallelSettings(**layout, recompute=True), ModelSettings(**model).shape()
+    assert Trial.of(TrainSettings(), parallel, 0.1, like).architecture.family == model["family"]
+    assert verify_layout(TrainSettings(), parallel, 0.1, like)["passed"]
 
 
 def test_pytorchs_kernels_and_gloos_collectives():

@@ -41,6 +41,7 @@ _HARMLESS = re.compile(
     r"|remove_invalid_values|torchscript|tf_legacy_loss|use_bfloat16|chunk_size_feed_forward"
     r"|id2label|label2id|label_smoothing|gradient_checkpointing|model_name|attn_implementation"
 )
+_LAYER_TYPES = {"full_attention", "sliding_attention"}
 _NEEDED_FOR_SCALING = {
     "linear": ("factor",),
     "llama3": ("factor", "low_freq_factor", "high_freq_factor"),
@@ -95,7 +96,8 @@ def _windows(config: dict[str, Any], path: Path) -> dict[str, Any]:
         if config.get("sliding_window") and config.get("use_sliding_window") is not False:
             raise UserError(f"{path} sets sliding_window, which only mistral and qwen models have.")
         return {}
-    if kinds and (family == "mistral" or {*kinds} - {"full_attention", "sliding_attention"}):
+    known = kinds and len(kinds) == len(layers) and {*kinds} <= _LAYER_TYPES
+    if kinds and (family == "mistral" or not known):
         raise UserError(f"{path} sets layer_types in a way that we cannot honour.")
     if family == "mistral":
         return {"sliding_window": window}
@@ -109,6 +111,8 @@ def _windows(config: dict[str, Any], path: Path) -> dict[str, Any]:
 def fields_of(config: dict[str, Any], path: Path, class_name: str) -> dict[str, Any]:
     _refuse_the_unknown(config, path, class_name)
     family, fields = config["model_type"], {ours: config[theirs] for ours, theirs in SIZES.items()}
+    if not all(type(size) is int and size > 0 for size in fields.values()):
+        raise ValueError(f"{', '.join(SIZES.values())} must be whole numbers above 0")
     biases = {"llama": ("attention_bias", "mlp_bias"), "qwen3": ("attention_bias",)}.get(family, ())
     for key in ("attention_bias", "mlp_bias"):
         # Qwen2 always has those of the queries, keys and values.
