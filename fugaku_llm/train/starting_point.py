@@ -27,6 +27,7 @@ from fugaku_llm.store import (
 from fugaku_llm.train.folder import RunFolder
 
 _VERSION = 1
+_LONG_CONTEXT = 4096
 
 
 class StartingPoint(Record):
@@ -60,6 +61,12 @@ def _check_fit(settings: Settings, found: Architecture) -> None:
             )
     if (model.context or 0) > found.context:
         raise UserError(f"model.context: {model.init_from} knows only {found.context} positions.")
+    if not model.context and found.context > _LONG_CONTEXT:
+        log.warning(
+            "Samples will be %s tokens long, as %s allows. Set model.context to train on shorter "
+            "ones, which take far less time and memory.",
+            *(f"{found.context:,}", model.init_from),
+        )
     if unfit := layout_problem(settings.parallel, train, found.layers, found.heads):
         raise UserError(f"{unfit.key}: {unfit}")
 

@@ -160,6 +160,16 @@ def test_writing_out_what_a_key_is_anyway_starts_no_new_run(workdir):
         run_of(init_from=".", family="qwen2")
 
 
+def test_inheriting_a_long_context_is_announced(workdir, caplog):
+    read(max_position_embeddings=131_072)
+    Path("a.txt").write_text("a cat")
+    Path("model.safetensors").touch()
+    run_of(init_from=".", context=512)
+    assert "tokens long" not in caplog.text
+    run_of(init_from=".")
+    assert "131,072 tokens long" in caplog.text
+
+
 def test_settings_reach_the_architecture(workdir):
     keys = {"family": "qwen3", "kv_heads": 2, "head_size": 10, "mlp": 9, "sliding_window": 7}
     settings = load_settings(
