@@ -57,13 +57,15 @@ class Workload:
         self._jobs: list[tuple[str, Callable[[Library], object]]] = []
         for shape in shapes:
             sizes = shape.linear_layers()
-            for part in ("qkv", "out", "up", "down"):
+            for part in (name for name in sizes if name != "head"):
                 layer = Layer.random(library, shape.tokens, *sizes[part])
                 for a, b in map(layer.operands, PASSES):
                     out = library.empty(len(a), b.shape[1]).zero_()
                     self._jobs.append(("gemm", partial(Library.gemm, a=a, b=b, out=out)))
             qkv = library.empty(shape.batch, shape.model.context, sizes["qkv"][1]).uniform_(-1, 1)
-            heads = Heads(shape.model.heads // shape.tensor)
+            model = shape.model
+            group = model.heads // getattr(model, "kv_heads", model.heads)
+            heads = Heads(model.heads // shape.tensor, group)
             self._jobs.append(("attention", partial(_attend, qkv=qkv, heads=heads)))
 
     def race(self, candidates: list[Blocks], kinds: set[str], rounds: int) -> list[float]:

@@ -13,6 +13,7 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.kernels.build import BuildError, compile_library
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.gpt2 import GPT2
+from fugaku_llm.model.llama import Llama
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,19 @@ class Shape:
 
     def linear_layers(self) -> dict[str, tuple[int, int]]:
         """This rank's (inputs, outputs) of each."""
-        hidden, share = self.model.hidden, self.model.hidden // self.tensor
-        layers = {
-            "qkv": (hidden, 3 * share),
-            "out": (share, hidden),
-            "up": (hidden, 4 * share),
-            "down": (4 * share, hidden),
-        }
-        return layers | ({"head": (hidden, self.model.vocab_size)} if self.tensor == 1 else {})
+        layers = {}
+        for name, matrix in self.model.block_matrices().items():
+            if not matrix.vector:
+                outputs, inputs = matrix.share(0, self.tensor)
+                layers[name.removesuffix("_weight")] = len(inputs), len(outputs)
+        head = self.model.hidden, self.model.vocab_size
+        return layers | ({"head": head} if self.tensor == 1 else {})
+
+
+def _llama(*, hidden: int, heads: int, **sizes: Any) -> Llama:
+    return Llama(
+        hidden=hidden, heads=heads, head_size=hidden // heads, tie_embeddings=True, **sizes
+    )
 
 
 SHAPES = {
@@ -48,6 +54,20 @@ SHAPES = {
     "small": Shape(GPT2(layers=6, hidden=512, heads=8, context=512, vocab_size=16384), 2),
     # A layer cannot train alone, so it gets the smallest vocabulary: 1.2% of the arithmetic.
     "13b": Shape(GPT2(layers=1, hidden=5184, heads=36, context=2048, vocab_size=768), 1, 6),
+    "llama-tiny": Shape(
+        _llama(layers=4, hidden=256, heads=4, kv_heads=2, mlp=688, context=256, vocab_size=8192), 8
+    ),
+    "smollm2": Shape(
+        _llama(layers=30, hidden=576, heads=9, kv_heads=3, mlp=1536, context=512, vocab_size=49152),
+        1,
+    ),
+    "llama-8b": Shape(
+        _llama(
+            layers=1, hidden=4096, heads=32, kv_heads=8, mlp=14336, context=2048, vocab_size=1024
+        ),
+        1,
+        8,
+    ),
 }
 
 
@@ -64,7 +84,8 @@ def add_common_arguments(parser: ArgumentParser, shapes: list[str], rounds: str)
         nargs="+",
         choices=list(SHAPES),
         default=shapes,
-        help=f"13b is one rank's share of a 13B layer at TP6 (default: {' '.join(shapes)})",
+        help="13b and llama-8b are one rank's share of a layer, at TP6 and TP8 "
+        f"(default: {' '.join(shapes)})",
     )
     parser.add_argument("--rounds", type=count, default=3, help=f"{rounds} (default: 3)")
 

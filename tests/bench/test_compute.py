@@ -8,18 +8,24 @@ import torch
 
 from fugaku_llm.bench import block_search, compute, gemm, step, tune
 from fugaku_llm.bench.products import PASSES, Layer, contestants
-from fugaku_llm.bench.step.peers import LeanGPT, TransformersGPT
+from fugaku_llm.bench.step.gpt2 import LeanGPT, TransformersGPT
+from fugaku_llm.bench.step.peers import MODELS
 from fugaku_llm.errors import UserError
 from fugaku_llm.kernels.block_sizes import tuned_library
 from fugaku_llm.kernels.library import Library
 from fugaku_llm.model.gpt2 import GPT2
+from fugaku_llm.model.llama import Llama
 
 TOY = GPT2(layers=2, hidden=24, heads=4, context=16, vocab_size=256)
+TOY_LLAMA = Llama(
+    layers=2, hidden=24, heads=4, kv_heads=2, head_size=6, mlp=44, context=16, vocab_size=256
+)
 
 
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     monkeypatch.setitem(compute.SHAPES, "tiny", compute.Shape(TOY, 2))
+    monkeypatch.setitem(compute.SHAPES, "llama-tiny", compute.Shape(TOY_LLAMA, 2, 2))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
 
     def run(suite, *words):
@@ -44,8 +50,8 @@ def test_every_contestant_computes_the_same_product(which):
 
 @pytest.mark.full
 def test_gemm_compares_with_the_fastest_peer(run):
-    rows = run(gemm)["rows"]
-    assert len(rows) == 15
+    rows = run(gemm, "--shapes", "tiny", "llama-tiny")["rows"]
+    assert len(rows) == 2 * 15
     for row in rows:
         fastest = max(row[name] for name in contestants()[1:])
         assert row["ratio"] == pytest.approx(row["ours"] / fastest)
@@ -62,12 +68,38 @@ def test_the_peers_hold_the_matrices_that_the_flop_count_assumes(tensor):
         assert model(tokens, tokens).requires_grad
 
 
+@pytest.mark.parametrize("tensor", [1, 2])
+@pytest.mark.parametrize("peer", MODELS["llama"])
+def test_the_llama_peers_hold_the_matrices_that_the_flop_count_assumes(peer, tensor):
+    shape = compute.Shape(TOY_LLAMA, 2, tensor)
+    matrices = sum(p.numel() for p in MODELS["llama"][peer](shape).parameters() if p.dim() == 2)
+    assert 6 * (matrices + 2 * 24 * 16 / tensor) * shape.tokens == shape.flop
+
+
+def test_a_shape_names_one_ranks_products():
+    assert compute.SHAPES["13b"].linear_layers() == {
+        "qkv": (5184, 2592),
+        "out": (864, 5184),
+        "up": (5184, 3456),
+        "down": (3456, 5184),
+    }
+    assert compute.SHAPES["llama-8b"].linear_layers() == {
+        "qkv": (4096, 768),
+        "out": (512, 4096),
+        "gate": (4096, 1792),
+        "up": (4096, 1792),
+        "down": (1792, 4096),
+    }
+    assert compute.SHAPES["smollm2"].model.parameters == 134_515_008
+
+
 @pytest.mark.full
-def test_step_times_the_trainer_against_a_peer(run):
-    result = run(step, "--peers", "lean", "--micro-batches", "2")
+@pytest.mark.parametrize("shape", ["tiny", "llama-tiny"])
+def test_step_times_the_trainer_against_a_peer(run, shape):
+    result = run(step, "--shapes", shape, "--peers", "lean", "--micro-batches", "2")
     ours, peer = result["rows"]
     assert result["speedup"] == pytest.approx(peer["seconds"] / ours["seconds"])
-    assert min(result["profile_tiny"].values()) > 0
+    assert min(result[f"profile_{shape}"].values()) > 0
 
 
 def test_the_search_takes_real_gains_and_leaves_noise():
@@ -84,6 +116,11 @@ def test_tune_stores_what_training_then_uses(run, tmp_path):
     result = run(tune)
     library, description = tuned_library(1)
     assert library.blocks == result["chosen"] and result["stored_in"] in description
+
+
+def test_tune_works_on_a_llama(run):
+    rows = run(tune, "--shapes", "llama-tiny", "--dry-run")["rows"]
+    assert {row["block"] for row in rows} == set(block_search.CANDIDATES)
 
 
 def test_more_threads_than_cores_are_refused(run):

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -92,11 +93,11 @@ class Contestant:
         from fugaku_llm.bench.step import peers
 
         torch.set_flush_denormal(True)
-        lean = self._name.startswith("lean")
-        if not lean:
-            import transformers.models.gpt2.modeling_gpt2  # noqa: F401
+        family, peer = self._shape.model.family, self._name.partition("-")[0]
+        if peer == "transformers":
+            import_module(f"transformers.models.{family}.modeling_{family}")
         self._mark_idle()
-        model = peers.LeanGPT(self._shape) if lean else peers.TransformersGPT(self._shape)
+        model = peers.MODELS[family][peer](self._shape)
         return peers.training_step(model, self._train, compiled=self._name.endswith("compiled"))
 
     def take_step(self) -> Report:
