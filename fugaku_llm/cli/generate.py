@@ -9,24 +9,29 @@ from pathlib import Path
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import RESULTS
-from fugaku_llm.tokenizer.chat import Messages, is_tuned
+from fugaku_llm.tokenizer.chat import is_tuned, turn_end
+from fugaku_llm.tokenizer.fugaku_format import Messages
+from fugaku_llm.tokenizer.roles import read_template
+
+
+def _exported(inside: str) -> list[str]:
+    return sorted(run.name for run in RESULTS.glob("*") if (run / inside / "config.json").exists())
 
 
 def find_model(given: str | None, *, tuned: bool = False) -> Path:
     """A run's name, its results folder or a model's folder. By default, the only exported run."""
-    inside = "instruct/model" if tuned else "model"
-    runs = sorted(run.name for run in RESULTS.glob("*") if (run / inside / "config.json").exists())
+    # A base model chats too, if it came with a template.
+    places = ["instruct/model", "model"] if tuned else ["model"]
+    runs = _exported(places[0])
+    if tuned and not runs:
+        runs = [run for run in _exported("model") if read_template(RESULTS / run / "model")]
     if given is None:
-        candidates = [RESULTS / runs[0] / inside] if len(runs) == 1 else []
+        candidates = [RESULTS / runs[0] / inside for inside in places] if len(runs) == 1 else []
     else:
-        candidates = [
-            RESULTS / given / inside,
-            Path(given, inside),
-            Path(given, "model"),
-            Path(given),
-        ]
+        roots = (RESULTS / given, Path(given))
+        candidates = [*(root / inside for inside in places for root in roots), Path(given)]
     for path in candidates:
-        if (path / "config.json").is_file() and (is_tuned(path) or not tuned):
+        if (path / "config.json").is_file() and (not tuned or read_template(path)):
             return path
     problem = f"'{given}' has no {'tuned' if tuned else 'exported'} model." if given else ""
     if runs:
@@ -88,7 +93,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
         action="store_true",
         help="have the run's tuned model answer the prompt or, without one, each line of input",
     )
-    parser.add_argument("--system", default="", help="in a chat, replaces the opening sentence")
+    parser.add_argument("--system", default="", help="in a chat, the system message")
     parser.add_argument("--max-tokens", type=int, default=100, help="default: 100")
     parser.add_argument("--temperature", type=float, default=0.8, help="0 is greedy; default: 0.8")
     parser.add_argument("--seed", type=int, default=1, help="default: 1")
@@ -98,14 +103,18 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     ):
         parser.error("--max-tokens must be positive, and --temperature and --seed not negative")
     prompt, system = _checked(arguments.prompt), _checked(arguments.system)
-    folder = find_model(arguments.model, tuned=arguments.chat or bool(system))
+    chat = arguments.chat or bool(system)
+    folder = find_model(arguments.model, tuned=chat)
 
     from fugaku_llm.evaluate.pretrained import Sampling, answer, continue_text, load_model
     from fugaku_llm.tokenizer import load_tokenizer
 
     model, tokenizer = load_model(folder), load_tokenizer(folder)
     sampling = Sampling(arguments.max_tokens, arguments.temperature, arguments.seed)
-    if is_tuned(folder):
+    if tokenizer.roles.template and folder == Path(arguments.model or ""):
+        # Some base models carry a template too, but do not stop at the end of its turns.
+        chat = chat or turn_end(tokenizer) in tokenizer.roles.ends
+    if chat or is_tuned(folder):
         reply = partial(answer, model, tokenizer, sampling=sampling)
         _chat(reply, system, [prompt] if prompt else _typed_lines())
     else:

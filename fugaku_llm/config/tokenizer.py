@@ -33,7 +33,7 @@ class TokenizerSettings(Section):
     per_language: dict[str, VocabularySize] | None = Field(default=None, min_length=1)
     """llm-jp's recipe instead: pieces for each source language, merged and re-estimated."""
     path: str | None = Field(default=None, min_length=1)
-    """A SentencePiece `.model` file to use instead of training one."""
+    """Use this one: a `tokenizer.json`, a SentencePiece file, a model's folder or a Hub name."""
     sample_bytes: Count | None = None
     """The most text to train on. By default 500 bytes for each piece asked for."""
     character_coverage: Annotated[Positive, Field(le=1)] = 0.9995

@@ -62,7 +62,7 @@ class Placement:
                 resources["pjm_progress"] = lambda job: f"{Path(output_of(job)).parent}/.journal"
         else:
             resources["slurm_account"] = self._site.group
-        if self._plan.train.start and not self._plan.train.start.known_architecture():
+        if self._awaits_download():
             # The model's size is known only once it has been downloaded.
             resources |= {
                 key: lambda wildcards, key=key: self._needs(rule, threads)[0][key]
@@ -117,10 +117,17 @@ class Placement:
         """A training rule's settings, and its folder of checkpoints."""
         return self._runs.get(rule) or self._runs["pretrain"]
 
+    def _awaits_download(self) -> bool:
+        start, tokenizer = self._plan.train.start, self._plan.tokens.download
+        return (
+            not start.known_architecture() if start else bool(tokenizer and not tokenizer.finished)
+        )
+
     def _workload(self, settings: Settings) -> Workload | None:
+        if self._awaits_download():
+            return None
         start = self._plan.train.start
-        inherited = start.known_architecture() if start else None
-        return Workload.of(settings, inherited) if inherited or not start else None
+        return Workload.of(settings, start.known_architecture() if start else None)
 
     def _allocation(self, settings: Settings) -> Allocation:
         return allocate_training(

@@ -11,6 +11,7 @@ from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.stages.tokens import SourceShards
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import Progress, log
+from fugaku_llm.shards.endings import end_of_shards, ending_in
 from fugaku_llm.shards.mixture import ShardedSource, write_mixture
 from fugaku_llm.shards.reuse import reuse_or_write
 from fugaku_llm.shards.shard import SUFFIXES, Shard
@@ -19,35 +20,57 @@ from fugaku_llm.store import read_json
 from fugaku_llm.store.atomic import remove_drafts
 from fugaku_llm.store.contents import write_record
 from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
-from fugaku_llm.tokenizer.model_file import MODEL_FILE, SentencePieceTokenizer
+from fugaku_llm.tokenizer.model_file import MODEL_FILE
 from fugaku_llm.tokenizer.sample import TextSource
+from fugaku_llm.tokenizer.supplied import named_as, open_path, read_supplied
 from fugaku_llm.tokenizer.train import train_tokenizer
 
 
 def prepare_tokenizer(plan: Plan) -> None:
-    artifact, base = plan.tokens.tokenizer, plan.tokens.base
-    settings, checksum = plan.settings.tokenizer, plan.tokens.supplied_checksum
-    if base is not None:
-        tokenizer = load_tokenizer(base.path)
-        if checksum not in (None, tokenizer.checksum):
-            raise UserError(
-                f"tokenizer.path: {settings.path} is not the tokenizer of model.init_from, whose "
-                "weights mean nothing with another. Remove tokenizer.path."
-            )
+    artifact, settings = plan.tokens.tokenizer, plan.settings.tokenizer
+    if plan.tokens.base is not None:
+        tokenizer = _inherited(plan, plan.tokens.base.path)
     elif settings.path is not None:
-        tokenizer = SentencePieceTokenizer.read(Path(settings.path).expanduser())
-        if tokenizer.checksum != checksum:
-            raise UserError(f"{settings.path} changed while the workflow was running. Run again.")
+        tokenizer = _supplied(plan)
+        pairs = [pair for source in plan.tokens.sources for pair in source.supplied]
+        if (end := end_of_shards(pairs, tokenizer)) is not None:
+            log.info("Documents end in %s (id %d), as in your shards.", tokenizer.piece(end), end)
+            tokenizer = ending_in(tokenizer, end)
     elif (artifact.path / MODEL_FILE).exists():
         # Snakemake repeats this job whenever it remakes the corpus, even with the same text.
         tokenizer = load_tokenizer(artifact.path)
     else:
         tokenizer = train_tokenizer(settings, _text_sources(plan))
     tokenizer.save(artifact.path)
+    tokenizer = load_tokenizer(artifact.path)  # As every later job will see it.
     log.info("The tokenizer has %s pieces.", f"{tokenizer.vocab_size:,}")
     artifact.finish(
         checksum=tokenizer.checksum, vocab_size=tokenizer.vocab_size, eos_id=tokenizer.eos_id
     )
+
+
+def _supplied(plan: Plan) -> Tokenizer:
+    path = str(plan.settings.tokenizer.path)
+    tokenizer = open_path(path)
+    if tokenizer is None or plan.tokens.supplied_checksum not in (None, tokenizer.checksum):
+        raise UserError(f"{path} changed while the workflow was running. Run again.")
+    return tokenizer
+
+
+def _inherited(plan: Plan, folder: Path) -> Tokenizer:
+    with named_as(folder, "model.init_from", str(plan.settings.model.init_from)):
+        tokenizer = read_supplied(folder)
+    if path := plan.settings.tokenizer.path:
+        # It may be one of the model's files, and lack the tokens that the others add.
+        other = _supplied(plan)
+        if other.vocab_size > tokenizer.vocab_size or any(
+            other.piece(token) != tokenizer.piece(token) for token in range(other.vocab_size)
+        ):
+            raise UserError(
+                f"tokenizer.path: {path} is not the tokenizer of model.init_from, whose "
+                "weights mean nothing with another. Remove tokenizer.path."
+            )
+    return tokenizer
 
 
 def measure_tokenizer(plan: Plan) -> None:

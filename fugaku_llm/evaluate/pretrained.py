@@ -1,6 +1,6 @@
 """Loading an exported model, and continuing a prompt or a conversation with it."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,9 @@ from transformers.utils import logging as transformers_logging
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.tokenizer import Tokenizer
-from fugaku_llm.tokenizer.chat import Messages, encode_prompt
+from fugaku_llm.tokenizer.chat import encode_prompt, turn_end
+from fugaku_llm.tokenizer.fugaku_format import Messages
+from fugaku_llm.tokenizer.template import UnfitConversation
 
 _TOP_K = 40
 
@@ -51,7 +53,7 @@ def prompt_room(context: int, max_tokens: int) -> int:
 
 @torch.inference_mode()
 def _continue_ids(
-    model: Any, ids: list[int], eos_id: int, vocab_size: int, temperature: float, seed: int
+    model: Any, ids: list[int], ends: Container[int], vocab_size: int, temperature: float, seed: int
 ) -> Iterator[int]:
     context = model.config.max_position_embeddings
     generator = torch.Generator().manual_seed(seed)
@@ -63,7 +65,7 @@ def _continue_ids(
         logits, tokens = output.logits[0, -1, :vocab_size].topk(_TOP_K if temperature else 1)
         chances = (logits / (temperature or 1)).softmax(0)
         token = int(tokens[torch.multinomial(chances, 1, generator=generator)])
-        if token == eos_id:
+        if token in ends:
             return
         yield token
         ids.append(token)
@@ -73,10 +75,12 @@ def _continue_ids(
             unread, cache = ids[-max(1, context // 2) :], None
 
 
-def _stream(model: Any, tokenizer: Tokenizer, ids: list[int], sampling: Sampling) -> Iterator[str]:
+def _stream(
+    model: Any, tokenizer: Tokenizer, ids: list[int], ends: Container[int], sampling: Sampling
+) -> Iterator[str]:
     max_tokens, temperature, seed = sampling
     shown = len(tokenizer.decode(ids))
-    tokens = _continue_ids(model, ids, tokenizer.eos_id, tokenizer.vocab_size, temperature, seed)
+    tokens = _continue_ids(model, ids, ends, tokenizer.vocab_size, temperature, seed)
     for _, token in zip(range(max_tokens), tokens, strict=False):
         ids.append(token)
         # A character spelt in bytes decodes as U+FFFD until its last byte has come.
@@ -90,15 +94,19 @@ def continue_text(
     model: Any, tokenizer: Tokenizer, prompt: str, sampling: Sampling
 ) -> Iterator[str]:
     """The continuation, a few characters at a time."""
-    # In training, every document follows an end token.
-    ids = [tokenizer.eos_id, *tokenizer.encode(prompt)]
-    return _stream(model, tokenizer, ids, sampling)
+    ids = [tokenizer.roles.opening, *tokenizer.encode(prompt)]
+    return _stream(model, tokenizer, ids, tokenizer.roles.ends, sampling)
 
 
 def answer(
     model: Any, tokenizer: Tokenizer, messages: Messages, sampling: Sampling
 ) -> Iterator[str]:
-    """The reply to a conversation in Fugaku-LLM's format. One too long loses its beginning."""
+    """The reply to a conversation. One too long loses its beginning."""
     room = prompt_room(model.config.max_position_embeddings, sampling.max_tokens)
-    ids = encode_prompt(tokenizer, messages)[-room:]
-    return _stream(model, tokenizer, ids, sampling)
+    try:
+        ids = encode_prompt(tokenizer, messages)
+    except UnfitConversation as reason:
+        raise UserError(f"The model cannot read this conversation, as {reason}") from None
+    lead = ids[: tokenizer.roles.adds_start and room > 1]
+    ids = lead + ids[len(lead) :][len(lead) - room :]
+    return _stream(model, tokenizer, ids, {*tokenizer.roles.ends, turn_end(tokenizer)}, sampling)

@@ -11,8 +11,9 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
 from fugaku_llm.tokenizer import load_tokenizer
 from fugaku_llm.tokenizer.base import SPACE_MARK
-from fugaku_llm.tokenizer.chat import TEMPLATE_FILE
 from fugaku_llm.tokenizer.json_file import JSON_FILE
+from fugaku_llm.tokenizer.roles import read_template
+from fugaku_llm.tokenizer.splitters import splitter_name
 
 _BYTES = {f"<0x{byte:02X}>" for byte in range(256)}
 # Keeps text from spelling a special token. llama.cpp reads -1000 and below as marks of its own.
@@ -40,13 +41,14 @@ def add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     tokenizer = load_tokenizer(folder)
     # Through the library, which fills in what older files leave out.
     definition = json.loads(tokenizers.Tokenizer.from_file(str(folder / JSON_FILE)).to_str())
-    model, splitter = definition["model"], definition["pre_tokenizer"] or {}
+    model, roles = definition["model"], tokenizer.roles
     pieces, scores, kinds = map(list, zip(*_vocabulary(definition, size), strict=True))
     if model["type"] == "BPE" and '"ByteLevel"' in json.dumps(definition["decoder"]):
         writer.add_tokenizer_model("gpt2")
-        writer.add_tokenizer_pre("gpt-2")
+        splitter = splitter_name(definition)
+        writer.add_tokenizer_pre(splitter or "gpt-2")
         writer.add_token_merges([" ".join(pair) for pair in model["merges"]])
-        exact = splitter.get("type") == "ByteLevel" and not splitter.get("add_prefix_space")
+        exact = splitter is not None
     elif not _BYTES.issubset(pieces):
         raise UserError(
             f"The tokenizer in {folder} cannot spell unknown characters in bytes, which our GGUF "
@@ -73,10 +75,14 @@ def add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     writer.add_token_types(kinds)
     if tokenizer.unknown_id is not None:
         writer.add_unk_token_id(tokenizer.unknown_id)
-    for add in (writer.add_bos_token_id, writer.add_eos_token_id, writer.add_pad_token_id):
-        add(tokenizer.eos_id)
-    # As in Transformers, encoding adds no token.
-    writer.add_add_bos_token(False)
+    writer.add_bos_token_id(roles.config()["bos_token_id"])
+    writer.add_pad_token_id(roles.pad)
+    adders = (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id)
+    for add, end in zip(adders, roles.ends, strict=False):
+        add(end)
+    if beyond := roles.ends[len(adders) :]:
+        log.warning("GGUF holds three end tokens, so llama.cpp may not stop at the ids %s.", beyond)
+    writer.add_add_bos_token(roles.adds_start)
     writer.add_add_eos_token(False)
-    if (folder / TEMPLATE_FILE).exists():
-        writer.add_chat_template((folder / TEMPLATE_FILE).read_text(encoding="utf-8"))
+    if template := read_template(folder):
+        writer.add_chat_template(template)

@@ -1,13 +1,18 @@
 """A model's files, in a folder or on the Hub: which are needed, and whether we can train it."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.families import FAMILIES
+from fugaku_llm.store import fingerprint_files
+from fugaku_llm.tokenizer.load import TOKENIZER_FILES
+from fugaku_llm.tokenizer.supplied import beyond_one_file
 
-_SMALL_FILES = ["config.json", "tokenizer*", "special_tokens_map.json", "vocab.json", "merges.txt"]
+_NAMING_FILES = ("config.json", "tokenizer*", "special_tokens_map.json", "vocab.json", "merges.txt")
 _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 
 
@@ -29,12 +34,19 @@ def read_architecture(folder: Path) -> Architecture:
         raise problem(f"{path} is not a model's config ({error!r}).") from None
 
 
-def model_files(folder: Path) -> list[Path]:
+def model_files(folder: Path, small_files: Sequence[str] = TOKENIZER_FILES) -> list[Path]:
     weights = next(filter(None, (sorted(folder.glob(kind)) for kind in _WEIGHT_FILES)), None)
     if not weights:
         raise problem(f"{folder} holds no {' or '.join(_WEIGHT_FILES)}.")
-    small = [file for name in _SMALL_FILES for file in sorted(folder.glob(name)) if file.is_file()]
-    return [*weights, *small]
+    small = {file for name in small_files for file in folder.glob(name) if file.is_file()}
+    return [*weights, *sorted(small)]
+
+
+def folder_identity(folder: Path) -> dict[str, Any]:
+    """What names a model in a hash. Its other files count only through the tokenizer they give."""
+    files = model_files(folder, _NAMING_FILES)
+    digests = dict(zip((file.name for file in files), fingerprint_files(files), strict=True))
+    return {"files": digests, "tokenizer": beyond_one_file(folder)}
 
 
 def download(name: str, folder: Path) -> str:
@@ -45,7 +57,7 @@ def download(name: str, folder: Path) -> str:
         model = HfApi().model_info(repository, revision=revision or None)
         names = [Path(file.rfilename) for file in model.siblings or []]
         safe = any(file.match(_WEIGHT_FILES[0]) and len(file.parts) == 1 for file in names)
-        for patterns in (_SMALL_FILES, [_WEIGHT_FILES[0 if safe else 1]]):
+        for patterns in (list(TOKENIZER_FILES), [_WEIGHT_FILES[0 if safe else 1]]):
             snapshot_download(
                 repository, revision=model.sha, allow_patterns=patterns, local_dir=folder
             )

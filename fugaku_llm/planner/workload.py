@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Self
 
 from fugaku_llm.config.parallel import (
@@ -28,12 +27,14 @@ _blocks_per_stage = cache(Architecture.blocks_per_stage)
 def expected_vocab_size(tokenizer: TokenizerSettings) -> int:
     """Exact for a supplied tokenizer. One that is yet to be trained may come out otherwise."""
     if tokenizer.path:
-        from fugaku_llm.tokenizer.model_file import SentencePieceTokenizer
+        from fugaku_llm.tokenizer.supplied import open_path
 
-        try:
-            return SentencePieceTokenizer.read(Path(tokenizer.path).expanduser()).vocab_size
-        except UserError as problem:
-            raise UserError(f"tokenizer.path: {problem}") from None
+        if supplied := open_path(tokenizer.path):
+            return supplied.vocab_size
+        raise UserError(
+            f"tokenizer.path: the size of {tokenizer.path} is unknown until it has been "
+            "downloaded. Run the target `tokenizer` first, or name a local file."
+        )
     if tokenizer.per_language:
         sizes = tokenizer.per_language.values()
         return max(round(sum(sizes) * _KEPT_BY_MERGING), *sizes)

@@ -14,7 +14,9 @@ from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.stages.instruct import InstructPlan
 from fugaku_llm.store import Artifact, atomic_path
-from fugaku_llm.tokenizer.chat import prompt_text
+from fugaku_llm.tokenizer import load_tokenizer
+from fugaku_llm.tokenizer.fugaku_format import prompt_text
+from fugaku_llm.tokenizer.template import template_of
 from fugaku_llm.train.learning_rate import LearningRateSchedule
 
 _USE = {
@@ -24,18 +26,13 @@ from transformers import pipeline
 
 print(pipeline("text-generation", "THIS_FOLDER")("日本の", max_new_tokens=20))
 ```""",
-    "instruct": f"""\
+    "instruct": """\
 ```python
 from transformers import pipeline
 
-messages = [{{"role": "user", "content": "富士山とは？"}}]
+messages = [{"role": "user", "content": "富士山とは？"}]
 print(pipeline("text-generation", "THIS_FOLDER")(messages, max_new_tokens=20))
-```
-
-The chat template writes Fugaku-LLM's prompt format, with no special token before it:
-
-```
-{prompt_text([{"role": "user", "content": "{instruction}"}])}```""",
+```""",
 }
 _LIMITS = (
     "The model can state falsehoods, and repeat its training text with that text's biases and "
@@ -160,6 +157,18 @@ def _tuning(plan: Plan, instruct: InstructPlan) -> list[str]:
     return parts
 
 
+def _prompt_format(model: Artifact) -> list[str]:
+    tokenizer, messages = load_tokenizer(model.path), [{"role": "user", "content": "{instruction}"}]
+    if tokenizer.roles.template:
+        text = template_of(tokenizer).text(messages).removesuffix("\n")
+        return ["The chat template is that of the starting model:", f"```\n{text}\n```"]
+    before = "the start token" if tokenizer.roles.adds_start else "no special token"
+    return [
+        f"The chat template writes Fugaku-LLM's prompt format, with {before} before it:",
+        f"```\n{prompt_text(messages)}```",
+    ]
+
+
 def _scores(name: str, scores: Artifact | None) -> list[str]:
     if scores is None:
         return ["## Scores", "Not evaluated yet. The target `evaluate` adds the scores here."]
@@ -206,6 +215,7 @@ def _card(plan: Plan, name: str, model: Artifact, scores: Artifact | None) -> st
         f"Licence of the weights: {_text(settings.export.licence or 'not stated')}.",
         "## Use",
         _USE[name],
+        *(_prompt_format(model) if instruct else []),
         *_scores(name, scores),
         *(_tuning(plan, instruct) if instruct else []),
         *_pretraining(plan),

@@ -21,7 +21,9 @@ from fugaku_llm.shards.order import permute
 from fugaku_llm.shards.stream import UNSCORED
 from fugaku_llm.store import Artifact, atomic_path, digest_of, sha256_of_file
 from fugaku_llm.tokenizer import Tokenizer
-from fugaku_llm.tokenizer.chat import Messages, encode_passages, encode_prompt
+from fugaku_llm.tokenizer.chat import encode_lessons, encode_prompt
+from fugaku_llm.tokenizer.fugaku_format import Messages
+from fugaku_llm.tokenizer.template import UnfitConversation
 
 _TYPE = "<i4"
 _TOKENS, _INDEX = "tokens.bin", "index.npz"
@@ -32,14 +34,12 @@ Span = tuple[int, int]
 """Where an example starts in the file of (input, target) pairs, and its length."""
 
 
-def encode_example(tokenizer: Tokenizer, messages: Messages) -> NDArray[np.int32]:
+def encode_examples(tokenizer: Tokenizer, messages: Messages) -> list[NDArray[np.int32]]:
     """A row of (input, target) for each token. Only responses and their ends are targets."""
-    passages = encode_passages(tokenizer, messages)
-    inputs, targets = list[int](), list[int]()
-    for prompt, response in zip(passages[::2], passages[1::2], strict=True):
-        inputs += prompt + response
-        targets += [UNSCORED] * (len(prompt) - 1) + response + [tokenizer.eos_id]
-    return np.array([inputs, targets], _TYPE).T
+    return [
+        np.array([inputs, [UNSCORED if target is None else target for target in targets]], _TYPE).T
+        for inputs, targets in encode_lessons(tokenizer, messages)
+    ]
 
 
 def pack(spans: Sequence[Span], context: int) -> list[list[Span]]:
@@ -63,22 +63,34 @@ def _prompt_key(messages: Messages) -> bytes:
     return hashlib.blake2b(first.encode(), digest_size=8).digest()
 
 
+def _fit(pairs: NDArray[np.int32], context: int) -> NDArray[np.int32]:
+    """Up to the last target that the context holds."""
+    scored = np.flatnonzero(pairs[:context, 1] != UNSCORED)
+    return pairs[: scored[-1] + 1 if len(scored) else 0]
+
+
 def _write_source(
     source: Instructions, tokenizer: Tokenizer, context: int, file: IO[bytes]
 ) -> tuple[list[tuple[bytes, Span]], dict[str, Any]]:
-    name, examples, dropped, cut = source.settings.name, [], Counter[str](), 0
+    name, examples, dropped = source.settings.name, [], Counter[str]()
+    kept = cut = 0
     with Progress(f"instructions {name}", None, "record") as progress:
         for messages in source.read(dropped):
             progress.advance()
-            whole = encode_example(tokenizer, messages)
-            scored = np.flatnonzero(whole[:context, 1] != UNSCORED)
-            if not len(scored):
+            try:
+                wholes = encode_examples(tokenizer, messages)
+            except UnfitConversation as reason:
+                dropped[str(reason)] += 1
+                continue
+            if not (fitting := [pairs for whole in wholes if len(pairs := _fit(whole, context))]):
                 dropped[_TOO_LONG] += 1
                 continue
-            pairs = whole[: scored[-1] + 1]
-            cut += len(pairs) < len(whole)
-            examples.append((_prompt_key(messages), (file.tell() // pairs[0].nbytes, len(pairs))))
-            file.write(pairs.tobytes())
+            kept += 1
+            cut += sum(map(len, fitting)) < sum(map(len, wholes))
+            for pairs in fitting:
+                span = (file.tell() // pairs[0].nbytes, len(pairs))
+                examples.append((_prompt_key(messages), span))
+                file.write(pairs.tobytes())
     if not examples:
         mend = "Mend its records, or remove it."
         if dropped[_TOO_LONG]:
@@ -88,7 +100,7 @@ def _write_source(
             f"Instruct source '{name}' gives no example: "
             f"{describe_reasons(dropped) or 'it holds no record'}. {mend}"
         )
-    records = len(examples) + dropped.total()
+    records = kept + dropped.total()
     return examples, {"name": name, "records": records, "cut": cut, "dropped": dict(dropped)}
 
 

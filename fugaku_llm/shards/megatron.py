@@ -48,11 +48,14 @@ class Index:
     """The first sequence of each document, then the number of sequences."""
 
 
-def read_index(path: Path) -> Index:
-    """Read an index from anywhere, trusting nothing in it, and check its `.bin` file's size."""
+def read_index(path: Path, *, checked: bool = True) -> Index:
+    """Read an index from anywhere, trusting nothing in it, and check its `.bin` file's size.
+
+    Unless `checked`, only its header and last entry are read, which planning can afford.
+    """
     tokens_path = path.with_suffix(".bin")
     try:
-        index = _parse(path)
+        index = _parse(path, checked)
         size = tokens_path.stat().st_size
     except OSError as error:
         raise UserError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
@@ -66,7 +69,7 @@ def read_index(path: Path) -> Index:
     return index
 
 
-def _parse(path: Path) -> Index:
+def _parse(path: Path, checked: bool) -> Index:
     size = path.stat().st_size
     if size < _HEADER.size:
         raise ValueError("it is truncated inside its header")
@@ -89,6 +92,9 @@ def _parse(path: Path) -> Index:
     lengths = np.frombuffer(content, "<i4", count, _HEADER.size)
     offsets = np.frombuffer(content, "<i8", count, _HEADER.size + 4 * count)
     boundaries = np.frombuffer(content, "<i8", marks, _HEADER.size + 12 * count)
+    if not checked:
+        tokens = int(offsets[-1]) // dtype.itemsize + int(lengths[-1])
+        return Index(dtype, tokens, lengths, offsets, boundaries)
     _check_boundaries(boundaries, count)
     return Index(dtype, _count_tokens(lengths, offsets, dtype), lengths, offsets, boundaries)
 

@@ -21,7 +21,8 @@ def reuse_or_write(
     tokenizer: Tokenizer, texts: Iterable[str], texts_digest: str, prefix: Path
 ) -> Shard | None:
     """Like `write_shard`, but `texts` stays unread if an intact shard of them exists."""
-    entry = _CATALOGUE / f"{digest_of([tokenizer.checksum, tokenizer.eos_id, texts_digest])}.json"
+    key = digest_of([tokenizer.checksum, tokenizer.eos_id, texts_digest, *tokenizer.roles.lead])
+    entry = _CATALOGUE / f"{key}.json"
     shard = None
     with suppress(OSError, UserError):
         record = read_json(entry)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import Progress, log
+from fugaku_llm.shards.endings import foreign_end
 from fugaku_llm.shards.megatron import Index, read_index
 from fugaku_llm.shards.shard import Shard
 from fugaku_llm.shards.supplied_files import SuppliedPair
@@ -36,10 +37,21 @@ def adopt_shard(tokenizer: Tokenizer, pair: SuppliedPair, prefix: Path) -> Shard
             f"{agreement:.1%} of its token pairs come back. {_ADVICE}"
         )
     documents = len(index.boundaries) - 1
-    if 2 * counts[tokenizer.eos_id] < documents:
+    if (end := foreign_end(path, index, tokenizer)) is not None:
+        log.warning(
+            f"The documents in {path} end in {tokenizer.piece(end)} (id {end}), but this run's "
+            f"end token is id {tokenizer.eos_id}, so the model will not stop where they do. To "
+            f"change that, give a folder whose tokenizer_config.json names it as eos_token."
+        )
+    elif 2 * counts[tokenizer.eos_id] < documents:
         log.warning(
             f"Most documents in {path} lack the end token (id {tokenizer.eos_id}), so the model "
             "will not learn where a document ends. Megatron writes it with --append-eod."
+        )
+    if any(2 * counts[start] < documents for start in tokenizer.roles.lead):
+        log.warning(
+            f"Most documents in {path} lack the start token (id {tokenizer.roles.start}), which "
+            "this tokenizer puts before every text that the model will read."
         )
     shard = Shard(
         prefix=prefix,

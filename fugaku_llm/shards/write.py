@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fugaku_llm.progress import log
 from fugaku_llm.shards.megatron import token_type, write_index
 from fugaku_llm.shards.shard import Shard
 from fugaku_llm.store.atomic import atomic_path, save_array
@@ -16,7 +17,7 @@ _CHARACTERS_PER_BATCH = 1 << 18
 
 
 def write_shard(tokenizer: Tokenizer, texts: Iterable[str], prefix: Path) -> Shard | None:
-    """Write `prefix.bin` and `prefix.idx`, each document ending in the end token.
+    """Write `prefix.bin` and `prefix.idx`, each document between its start and end tokens.
 
     Returns None, having written nothing, when no text gives a token.
     """
@@ -47,12 +48,18 @@ def _encode_in_blocks(
     tokenizer: Tokenizer, texts: Iterable[str], lengths: "array[int]"
 ) -> Iterator[np.ndarray]:
     """Yield the token stream, and append each document's length to `lengths`."""
+    lead, end = (np.array(ids, np.int32) for ids in (tokenizer.roles.lead, [tokenizer.eos_id]))
+    lost = 0
     for batch in _batches(texts):
+        if tokenizer.unspelt_bytes:
+            whole = "".join(batch).encode()
+            lost += len(whole) - len(whole.translate(None, tokenizer.unspelt_bytes))
         # A supplied tokenizer may normalise a text to nothing.
         if documents := [ids for ids in tokenizer.encode_all(batch) if ids.size]:
-            sizes = [ids.size for ids in documents]
-            lengths.extend(size + 1 for size in sizes)
-            yield np.insert(np.concatenate(documents), np.cumsum(sizes), tokenizer.eos_id)
+            lengths.extend(lead.size + ids.size + 1 for ids in documents)
+            yield np.concatenate([part for ids in documents for part in (lead, ids, end)])
+    if lost:
+        log.warning(f"The tokenizer has no piece for {lost:,} of these bytes, which are left out.")
 
 
 def _batches(texts: Iterable[str]) -> Iterator[list[str]]:

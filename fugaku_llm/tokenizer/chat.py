@@ -1,79 +1,82 @@
-"""Fugaku-LLM's prompt format: as text, as token ids, and as a chat template.
+"""Conversations as token ids: in the model's own template, or else in Fugaku-LLM's format."""
 
-The text holds no special token, since our tokenizers read `</s>` as four characters. A model learns
-to predict the end token after each response, and the next turn follows the response directly.
-"""
-
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from fugaku_llm.tokenizer.base import Tokenizer
-
-Messages = Sequence[Mapping[str, str]]
-"""Each has a `content` and a `role`: user, assistant or, in the first alone, system."""
-
-PREAMBLE = "以下は、タスクを説明する指示です。要求を適切に満たす応答を書きなさい。"
-_HEADINGS = {"user": "\n\n### 指示:\n", "assistant": "\n\n### 応答:\n"}
-
-TEMPLATE_FILE = "chat_template.jinja"
-CHAT_TEMPLATE = (
-    "{%- if messages[0]['role'] != 'system' %}{{- PREAMBLE }}{%- endif %}\n"
-    "{%- for message in messages %}\n"
-    "  {%- if message['role'] == 'system' and loop.first %}{{- message['content'] }}\n"
-    "  {%- elif message['role'] == 'user' %}{{- USER + message['content'] }}\n"
-    "  {%- elif message['role'] == 'assistant' %}{{- ASSISTANT + message['content'] }}\n"
-    "  {%- else %}{{- raise_exception('Roles are user, assistant and a first system.') }}\n"
-    "  {%- endif %}\n"
-    "{%- endfor %}\n"
-    "{%- if add_generation_prompt %}{{- ASSISTANT }}{%- endif %}"
+from fugaku_llm.tokenizer.fugaku_format import (
+    Messages,
+    encode_passages,
+    fugaku_template,
+    is_fugaku_template,
 )
-for _name, _text in {"preamble": PREAMBLE, **_HEADINGS}.items():
-    CHAT_TEMPLATE = CHAT_TEMPLATE.replace(_name.upper(), json.dumps(_text, ensure_ascii=False))
+from fugaku_llm.tokenizer.roles import read_template
+from fugaku_llm.tokenizer.template import UnfitConversation, template_of
+
+
+class Lesson(NamedTuple):
+    inputs: list[int]
+    targets: list[int | None]
+    """For each input, the next token where that belongs to an answer or ends one."""
 
 
 def is_tuned(model: Path) -> bool:
     """Whether the model in this folder expects our prompt format."""
-    template = model / TEMPLATE_FILE
-    return template.is_file() and PREAMBLE.encode() in template.read_bytes()
+    return is_fugaku_template(read_template(model))
 
 
-def _passages(messages: Messages) -> Iterator[str]:
-    """What the model reads and what it writes, in turn. The last may be followed by no response."""
-    read = PREAMBLE
-    for message in messages:
-        if message["role"] == "system":
-            read = message["content"]
-        elif message["role"] == "user":
-            read += _HEADINGS["user"] + message["content"]
-        else:
-            yield read + _HEADINGS["assistant"]
-            yield message["content"]
-            read = ""
-    if read:
-        yield read + _HEADINGS["assistant"]
+def turn_end(tokenizer: Tokenizer) -> int:
+    """The token with which a model ends an answer."""
+    marker = template_of(tokenizer).turn_end if tokenizer.roles.template else None
+    return tokenizer.eos_id if marker is None else marker
 
 
-def prompt_text(messages: Messages) -> str:
-    return "".join(_passages(messages))
-
-
-def encode_passages(tokenizer: Tokenizer, messages: Messages) -> list[list[int]]:
-    """The ids of prompts and responses in turn: together, those of the whole text.
-
-    Where a piece would span two passages, the later is encoded alone, as it would be generated.
-    """
-    passages: list[list[int]] = []
-    text, before = "", list[int]()
-    for passage in _passages(messages):
-        text += passage
-        whole = tokenizer.encode(text)
-        clean = whole[: len(before)] == before
-        passages.append(whole[len(before) :] if clean else tokenizer.encode(passage))
-        before = whole
-    return passages
+def for_chat(tokenizer: Tokenizer) -> Tokenizer:
+    """As a tuned model is exported: with a template, and stopping where an answer ends."""
+    roles = tokenizer.roles
+    ends = tuple(dict.fromkeys((*roles.ends, turn_end(tokenizer))))
+    template = roles.template or fugaku_template(roles.adds_start)
+    return tokenizer.with_roles(roles._replace(other_ends=ends[1:], template=template))
 
 
 def encode_prompt(tokenizer: Tokenizer, messages: Messages) -> list[int]:
     """What a tuned model reads before it answers the last message, which is a user's."""
+    if tokenizer.roles.template:
+        template = template_of(tokenizer)
+        return template.encode(template.render(messages, prompt=True))
     return [token for passage in encode_passages(tokenizer, messages) for token in passage]
+
+
+def encode_lessons(tokenizer: Tokenizer, messages: Messages) -> list[Lesson]:
+    """One for a conversation, unless its template rewrites earlier turns, as Qwen3's does."""
+    if not tokenizer.roles.template:
+        passages, whole = encode_passages(tokenizer, messages), Lesson([], [])
+        for prompt, response in zip(passages[::2], passages[1::2], strict=True):
+            whole.inputs.extend(prompt + response)
+            whole.targets.extend([*[None] * (len(prompt) - 1), *response, tokenizer.eos_id])
+        return [whole]
+    lessons: list[Lesson] = []
+    for count, message in enumerate(messages, 1):
+        if message["role"] == "assistant":
+            lesson = _last_answer(tokenizer, messages[:count])
+            if lessons and lesson.inputs[: len(lessons[-1].inputs)] == lessons[-1].inputs:
+                earlier = lessons.pop().targets
+                lesson.targets[: len(earlier)] = earlier
+            lessons.append(lesson)
+    return lessons
+
+
+def _last_answer(tokenizer: Tokenizer, messages: Messages) -> Lesson:
+    template = template_of(tokenizer)
+    prompt, whole = template.render(messages[:-1], prompt=True), template.render(messages)
+    if not whole.startswith(prompt):
+        raise UnfitConversation("the chat template does not write an answer after its own prompt")
+    ids = template.encode(whole)
+    # A piece that spans the prompt's end counts as the answer's.
+    pairs = zip(template.encode(prompt), ids, strict=False)
+    given = max(1, len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
+    end = turn_end(tokenizer)
+    if end in ids[given:]:
+        ids = ids[: ids.index(end, given)]
+    return Lesson(ids, [*[None] * (given - 1), *ids[given:], end])

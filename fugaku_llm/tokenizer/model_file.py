@@ -13,19 +13,19 @@ from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import atomic_path
 from fugaku_llm.tokenizer.base import SPACE_MARK, Tokenizer
+from fugaku_llm.tokenizer.roles import END_PIECES, Roles, write_roles
 
 MODEL_FILE = "tokenizer.model"
 
 schema: Any = sentencepiece_model_pb2
 """The message classes of a model file, which protobuf makes at run time."""
 
-# Tried in turn when a model declares no end token.
-_END_PIECES = ("</s>", "<EOD>", "<|endoftext|>", "<eos>")
-
 
 class SentencePieceTokenizer(Tokenizer):
-    def __init__(self, model: bytes, origin: str = "the tokenizer") -> None:
-        self.model = model
+    def __init__(
+        self, model: bytes, origin: str = "the tokenizer", *, needs_end: bool = True
+    ) -> None:
+        self.model, self.origin = model, origin
         self._processor = SentencePieceProcessor()
         try:
             self._processor.load_from_serialized_proto(model)
@@ -41,21 +41,39 @@ class SentencePieceTokenizer(Tokenizer):
         self.vocab_size = self._processor.vocab_size()
         self.unknown_id = self._processor.unk_id()
         self.checksum = hashlib.sha256(model).hexdigest()
-        ends = [self._processor.eos_id(), *map(self._processor.piece_to_id, _END_PIECES)]
-        usable = [end for end in ends if end not in (-1, self.unknown_id)]
-        if not usable:
+        ends = [self._processor.eos_id(), *map(self.id_of, END_PIECES)]
+        self.own_end = next((end for end in ends if end not in (None, -1, self.unknown_id)), None)
+        """The end token by this file alone."""
+        if self.own_end is not None:
+            self.roles = Roles.plain(self.own_end)
+        elif needs_end:
             raise UserError(
                 f"{origin} has no token to end a document with. It needs an eos_id, or one of "
-                f"the pieces {', '.join(_END_PIECES)}."
+                f"the pieces {', '.join(END_PIECES)}."
             )
-        self.eos_id = usable[0]
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, *, needs_end: bool = True) -> Self:
         try:
-            return cls(path.read_bytes(), str(path))
+            return cls(path.read_bytes(), str(path), needs_end=needs_end)
         except OSError as error:
             raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether the model's file says all there is to say."""
+        return self.own_end is not None and self.roles == Roles.plain(self.own_end)
+
+    def piece(self, token: int) -> str:
+        return self._processor.id_to_piece(int(token))
+
+    def id_of(self, piece: str) -> int | None:
+        token = self._processor.piece_to_id(piece)
+        return token if self.piece(token) == piece else None
+
+    def special_ids(self) -> set[int]:
+        controls = filter(self._processor.is_control, range(self.vocab_size))
+        return {self._processor.unk_id(), *controls}
 
     def encode_all(self, texts: list[str]) -> list[NDArray[np.int32]]:
         return self._processor.encode_as_numpy(texts, num_threads=1)
@@ -79,3 +97,5 @@ class SentencePieceTokenizer(Tokenizer):
     def save(self, folder: Path) -> None:
         with atomic_path(folder / MODEL_FILE) as draft:
             draft.write_bytes(self.model)
+        if not self.is_bare:
+            write_roles(folder, self.roles, self.piece)

@@ -8,7 +8,7 @@ from fugaku_llm.model.huggingface import their_config, write_weights
 from fugaku_llm.store import Artifact, atomic_path
 from fugaku_llm.store.atomic import remove_drafts
 from fugaku_llm.tokenizer import load_tokenizer
-from fugaku_llm.tokenizer.chat import TEMPLATE_FILE
+from fugaku_llm.tokenizer.chat import for_chat
 from fugaku_llm.tokenizer.huggingface import write_huggingface
 from fugaku_llm.train.checkpoints.index import DamagedCheckpoint
 from fugaku_llm.train.checkpoints.reader import open_verified
@@ -39,16 +39,14 @@ def export_model(task: Task, target: Artifact, step: int | None = None) -> None:
             "and training redoes the steps since the last good one."
         ) from None
     tokenizer = load_tokenizer(task.folder.tokenizer)
+    tokenizer = for_chat(tokenizer) if task.teaches_chat else tokenizer
     config = their_config(facts.architecture, facts.settings["model"]["dropout"], tokenizer.eos_id)
-    special = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), tokenizer.eos_id)
     remove_drafts(target.path)
     with atomic_path(target.path) as draft:
         draft.mkdir()
         write_weights(weights, facts.architecture, draft)
-        _write_config(draft, "config.json", config)
-        _write_config(draft, "generation_config.json", special)
-        if task.chat_template:
-            (draft / TEMPLATE_FILE).write_text(task.chat_template, encoding="utf-8")
+        _write_config(draft, "config.json", config | tokenizer.roles.config())
+        _write_config(draft, "generation_config.json", tokenizer.roles.generation_config())
         texts = [tokenizer.decode(ids.tolist()) for ids in task.some_tokens(_CHECKED_SAMPLES)]
         agreement = write_huggingface(tokenizer, draft, texts)
     target.finish(step=step, tokenizer_agreement=agreement)

@@ -1,7 +1,6 @@
 """`model.init_from`: finding the weights, checking them early, and pinning them in the store."""
 
 import os
-import re
 import shutil
 from pathlib import Path
 from typing import Literal
@@ -12,7 +11,13 @@ from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.families import architecture_of
-from fugaku_llm.model.huggingface_files import download, model_files, problem, read_architecture
+from fugaku_llm.model.huggingface_files import (
+    download,
+    folder_identity,
+    model_files,
+    problem,
+    read_architecture,
+)
 from fugaku_llm.progress import log
 from fugaku_llm.store import (
     RESULTS,
@@ -20,10 +25,10 @@ from fugaku_llm.store import (
     Artifact,
     atomic_path,
     digest_of,
-    fingerprint_files,
     read_json,
     write_json,
 )
+from fugaku_llm.tokenizer.supplied import is_hub_name
 from fugaku_llm.train.folder import RunFolder
 
 _VERSION = 1
@@ -91,12 +96,6 @@ def _from_run(path: Path) -> StartingPoint | None:
     return StartingPoint(kind="run", location=str(run.path), step=steps[-1], artifact=artifact)
 
 
-def _is_hub_name(given: str) -> bool:
-    owner = given.partition("/")[0]
-    local = owner in (RESULTS.name, STORE.name) or Path(owner).exists()
-    return not local and bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?", given))
-
-
 def resolve_starting_point(settings: Settings) -> StartingPoint | None:
     """Offline. A Hub model's shape is checked here once it has been downloaded."""
     if (given := settings.model.init_from) is None:
@@ -115,11 +114,10 @@ def resolve_starting_point(settings: Settings) -> StartingPoint | None:
     elif start := _from_run(path):
         found = RunFolder(Path(start.location)).facts().architecture
     elif (path / "config.json").is_file():
-        found, files = read_architecture(path), model_files(path)
-        digests = dict(zip((f.name for f in files), fingerprint_files(files), strict=True))
-        artifact = Artifact.of("start", _VERSION, files=digests)
+        found = read_architecture(path)
+        artifact = Artifact.of("start", _VERSION, **folder_identity(path))
         start = StartingPoint(kind="folder", location=str(path), artifact=artifact)
-    elif _is_hub_name(given):
+    elif is_hub_name(given):
         artifact = Artifact.of("start", _VERSION, hub=given)
         start = StartingPoint(kind="hub", location=given, artifact=artifact)
         if artifact.finished:

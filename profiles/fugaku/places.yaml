@@ -19,6 +19,7 @@ rules:
   split_part:           {place: shared, hours: 6, gib: 0.48}
   summarize_corpus:     {place: login}
 
+  fetch_tokenizer:      {place: login}
   prepare_tokenizer:    {place: node, hours: 24, holds: sample}
   measure_tokenizer:    {place: node, hours: 1}
   shard_part:           {place: shared, hours: 12, gib: 0.48}

@@ -17,6 +17,7 @@ rules:
   split_part:           {place: node, hours: 6}
   summarize_corpus:     {place: login}
 
+  fetch_tokenizer:      {place: login}
   prepare_tokenizer:    {place: node, hours: 24, holds: sample}
   measure_tokenizer:    {place: node, hours: 1}
   shard_part:           {place: node, hours: 12}

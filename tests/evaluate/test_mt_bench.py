@@ -11,7 +11,8 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.evaluate.mt_bench import answers, endpoint, fetch
 from fugaku_llm.evaluate.mt_bench.judge import judge_answers
 from fugaku_llm.evaluate.mt_bench.prompts import rating_in
-from fugaku_llm.tokenizer.chat import CHAT_TEMPLATE, TEMPLATE_FILE
+from fugaku_llm.tokenizer.fugaku_format import CHAT_TEMPLATE
+from fugaku_llm.tokenizer.roles import TEMPLATE_FILE
 from tests.corpus.sources.server import serving
 from tests.evaluate.jobs import gathered, plan_with, save_lines, save_model
 from tests.instruct.llama import llama_server

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fugaku_llm.errors import UserError
-from fugaku_llm.shards.examples import Examples, encode_example, pack
-from fugaku_llm.tokenizer.chat import encode_prompt, prompt_text
+from fugaku_llm.shards.examples import Examples, encode_examples, pack
+from fugaku_llm.tokenizer.chat import encode_prompt
+from fugaku_llm.tokenizer.fugaku_format import prompt_text
 from tests.instruct.support import FORMAT, dolly, prepared, tokenizer, turns, write_rows
 from tests.tokenizer.support import any_text, bilingual, stock_tokenizer
 
@@ -21,7 +22,7 @@ def test_the_prompt_is_the_one_that_fugaku_llm_published():
 @given(st.lists(st.tuples(any_text, any_text), min_size=1, max_size=3))
 def test_the_targets_are_the_responses_and_their_ends(exchanges):
     ours, messages = tokenizer(), turns(*(text for pair in exchanges for text in pair))
-    inputs, targets = encode_example(ours, messages).T.tolist()
+    inputs, targets = encode_examples(ours, messages)[0].T.tolist()
     assert ours.decode(inputs) == prompt_text(messages)
     ends = [place for place, target in enumerate(targets) if target == ours.eos_id]
     assert len(ends) == len(exchanges)
@@ -36,7 +37,7 @@ def test_the_targets_are_the_responses_and_their_ends(exchanges):
 def test_a_dummy_prefix_does_not_enter_the_response():
     options = {"normalization_rule_name": "identity", "remove_extra_whitespaces": False}
     stock = stock_tokenizer(bilingual(), byte_fallback=True, **options)
-    inputs = encode_example(stock, turns("cat", "dog"))[:, 0].tolist()
+    inputs = encode_examples(stock, turns("cat", "dog"))[0][:, 0].tolist()
     assert inputs == stock.encode(FORMAT.format("cat") + "dog")
 
 

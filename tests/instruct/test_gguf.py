@@ -6,7 +6,8 @@ import pytest
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.tokenizer import load_tokenizer
-from fugaku_llm.tokenizer.chat import CHAT_TEMPLATE, TEMPLATE_FILE, prompt_text
+from fugaku_llm.tokenizer.fugaku_format import CHAT_TEMPLATE, prompt_text
+from fugaku_llm.tokenizer.roles import TEMPLATE_FILE
 from tests.instruct.llama import both_greedily, llama_server, their_ids
 from tests.instruct.support import export_random, tokenizer, turns
 from tests.shards.tiny import prose

@@ -10,9 +10,10 @@ import torch
 from fugaku_llm.kernels.select import select_kernels
 from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.model.layers import Blueprint, whole_model
-from fugaku_llm.shards.examples import encode_example
+from fugaku_llm.shards.examples import encode_examples
 from fugaku_llm.store import Artifact
-from fugaku_llm.tokenizer.chat import encode_prompt, prompt_text
+from fugaku_llm.tokenizer.chat import encode_prompt
+from fugaku_llm.tokenizer.fugaku_format import prompt_text
 from fugaku_llm.train.export import export_model
 from tests.instruct.support import FORMAT, dolly, tokenizer, tuning, turns, write_rows
 from tests.train.test_resume import terminate_at
@@ -28,7 +29,7 @@ def _records(workdir):
 
 @pytest.mark.parametrize("kernels", ["tuned", "torch"])
 def test_prompt_tokens_give_no_gradient(kernels):
-    pairs = torch.from_numpy(encode_example(tokenizer(), turns("the cat?", "猫は歩く"))).long()
+    pairs = torch.from_numpy(encode_examples(tokenizer(), turns("the cat?", "猫は歩く"))[0]).long()
     size = GPT2(layers=1, hidden=16, heads=2, context=len(pairs), vocab_size=420)
     chosen = select_kernels(kernels, dtype=torch.float32, device="cpu", threads=1)
     model = whole_model(Blueprint(size, chosen))

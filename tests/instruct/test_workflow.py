@@ -9,7 +9,8 @@ import yaml
 
 from fugaku_llm.cli import main
 from fugaku_llm.evaluate import pretrained
-from fugaku_llm.tokenizer.chat import CHAT_TEMPLATE, TEMPLATE_FILE
+from fugaku_llm.tokenizer.fugaku_format import CHAT_TEMPLATE
+from fugaku_llm.tokenizer.roles import TEMPLATE_FILE
 from tests.instruct.support import dolly, export_random, tokenizer, turns, write_rows
 from tests.workflow.project import Project, jobs_in
 

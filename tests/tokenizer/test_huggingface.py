@@ -6,7 +6,7 @@ from transformers import AutoTokenizer
 
 from fugaku_llm.config.tokenizer import TokenizerSettings
 from fugaku_llm.errors import UserError
-from fugaku_llm.tokenizer import huggingface, load_tokenizer
+from fugaku_llm.tokenizer import convert, load_tokenizer
 from fugaku_llm.tokenizer.huggingface import write_huggingface
 from fugaku_llm.tokenizer.train import train_tokenizer
 from fugaku_llm.tokenizer.vocabulary import ALWAYS_PIECES, build_tokenizer
@@ -67,7 +67,7 @@ def test_ids_agree_where_a_documents_score_outgrows_float32(tmp_path):
 
 
 def test_a_faulty_export_of_our_tokenizer_fails(ours, tmp_path, monkeypatch):
-    monkeypatch.setattr(huggingface, "_NEVER", 0.0)
+    monkeypatch.setattr(convert, "NEVER", 0.0)
     with pytest.raises(UserError, match="disagrees with tokenizer"):
         export(ours, tmp_path)
 

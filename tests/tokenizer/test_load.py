@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import pytest
 
@@ -68,7 +67,8 @@ def test_gpt2s_tokenizer_works_and_keeps_its_checksum_when_saved(tmp_path):
 
 
 def test_a_json_tokenizer_without_an_end_token_says_where_to_name_one(tmp_path):
-    shutil.copyfile(gpt2_folder() / "tokenizer.json", tmp_path / "tokenizer.json")
+    definition = (gpt2_folder() / "tokenizer.json").read_text()
+    (tmp_path / "tokenizer.json").write_text(definition.replace("<|endoftext|>", "<|other|>"))
     (tmp_path / "config.json").write_text(json.dumps({"eos_token_id": None}))
     with pytest.raises(UserError, match="eos_token in its tokenizer_config"):
         load_tokenizer(tmp_path)

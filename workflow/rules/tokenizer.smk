@@ -1,5 +1,16 @@
 from fugaku_llm.config.tokenizer import TRAINER_THREADS
 
+if "fetch_tokenizer" in NODE_OF:
+
+    rule fetch_tokenizer:
+        output:
+            NODE_OF["fetch_tokenizer"].outputs,
+        log:
+            log_of("fetch_tokenizer"),
+        localrule: True
+        shell:
+            job("fetch_tokenizer.py")
+
 
 rule prepare_tokenizer:
     input:

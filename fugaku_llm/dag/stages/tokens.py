@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 from fugaku_llm.config.base import Record
 from fugaku_llm.config.run import Settings
@@ -10,8 +11,11 @@ from fugaku_llm.config.sources import SourceSettings
 from fugaku_llm.corpus.plan import CorpusPlan
 from fugaku_llm.dag.node import Node, manifests
 from fugaku_llm.errors import UserError
+from fugaku_llm.shards.endings import end_of_shards
 from fugaku_llm.shards.supplied_files import SuppliedPair, find_pairs
 from fugaku_llm.store import Artifact, digest_of
+from fugaku_llm.tokenizer.roles import GENERATION_FILE, TEMPLATE_FILE
+from fugaku_llm.tokenizer.supplied import download_of, identity_of, open_path
 
 _TOKENIZER_VERSION = 1
 _COMPRESSION_VERSION = 1
@@ -42,7 +46,9 @@ class TokensPlan(Record):
     base: Artifact | None
     """The model whose tokenizer the run must use."""
     supplied_checksum: str | None
-    """Of the file that `tokenizer.path` names."""
+    """Of the tokenizer that `tokenizer.path` names, unless that is on the Hub."""
+    download: Artifact | None = None
+    """Where one on the Hub is fetched to."""
     compression: Artifact
     sources: list[SourceShards]
     mixture: Artifact
@@ -61,6 +67,8 @@ class TokensPlan(Record):
         return [marker for source in self.sources for marker in source.markers]
 
     def nodes(self, corpus: CorpusPlan) -> Iterator[Node]:
+        if self.download:
+            yield Node("fetch_tokenizer", self.download)
         tokenizer = Node("prepare_tokenizer", self.tokenizer, "tokenizer", self.tokenizer_inputs)
         yield tokenizer._replace(name="tokenizer", title="Tokenizer", links=self.tokenizer_links)
         needs = tokenizer.outputs + corpus.outputs
@@ -77,7 +85,9 @@ class TokensPlan(Record):
         return next(source for source in self.sources if source.artifact.digest == digest)
 
     def tokenizer_links(self) -> dict[str, Path]:
-        files = [*self.tokenizer.path.glob("tokenizer*"), *self.compression.path.glob("[!.]*.csv")]
+        files = [*self.compression.path.glob("[!.]*.csv")]
+        for pattern in ("tokenizer*", TEMPLATE_FILE, GENERATION_FILE):
+            files += self.tokenizer.path.glob(pattern)
         return {f"tokenizer/{file.name}": file for file in sorted(files)}
 
     def shard_links(self) -> dict[str, Path]:
@@ -91,19 +101,34 @@ class TokensPlan(Record):
 
 def plan_tokens(settings: Settings, corpus: CorpusPlan, base: Artifact | None) -> TokensPlan:
     _check_weights(settings.sources)
-    checksum = _check_supplied(settings.tokenizer.path) if settings.tokenizer.path else None
+    path = settings.tokenizer.path
+    download = download_of(path)
+    supplied = open_path(path) if path and not download else None
+    checksum = supplied.checksum if supplied else None
+    pairs = {
+        s.name: find_pairs(s) for s in settings.sources if s.type == "shards" and (base or path)
+    }
+    identity: dict[str, Any]
     languages = {source.name: source.language for source in settings.sources}
     if base is not None:
         identity = {"base": base.digest, "supplied": checksum}
         inputs = [base.manifest]
-    elif checksum is not None:
-        identity, inputs = {"supplied": checksum}, []
+    elif supplied:
+        end = end_of_shards([pair for each in pairs.values() for pair in each], supplied)
+        identity, inputs = identity_of(supplied) | {"end": end}, []
+    elif download:
+        # The shards' end token can be told only once the tokenizer has come.
+        shards = [pair.checksums for each in pairs.values() for pair in each]
+        identity, inputs = {"shards": shards or None}, []
     else:
         _check_trainable(settings)
         unused = ("vocab_size",) if settings.tokenizer.per_language else ()
         texts = [[languages[source.name], source.content] for source in corpus.sources]
         identity = {"trained": digest_of([settings.tokenizer.identity(without=unused), texts])}
         inputs = [source.artifact.manifest for source in corpus.sources]
+    if download:
+        identity["download"] = download.digest
+        inputs.append(download.manifest)
     tokenizer = Artifact.of("tokenizer", _TOKENIZER_VERSION, **identity)
     compression = Artifact.of(
         "compression",
@@ -111,12 +136,16 @@ def plan_tokens(settings: Settings, corpus: CorpusPlan, base: Artifact | None) -
         tokenizer=tokenizer.digest,
         sources=[[source.name, source.content] for source in corpus.sources],
     )
-    sources = [_plan_source(source, settings, corpus, tokenizer) for source in settings.sources]
+    sources = [
+        _plan_source(source, settings, corpus, tokenizer, pairs.get(source.name, []))
+        for source in settings.sources
+    ]
     return TokensPlan(
         tokenizer=tokenizer,
         tokenizer_inputs=inputs,
         base=base,
         supplied_checksum=checksum,
+        download=download,
         compression=compression,
         sources=sources,
         mixture=_plan_mixture(tokenizer, sources),
@@ -124,11 +153,13 @@ def plan_tokens(settings: Settings, corpus: CorpusPlan, base: Artifact | None) -
 
 
 def _plan_source(
-    source: SourceSettings, settings: Settings, corpus: CorpusPlan, tokenizer: Artifact
+    source: SourceSettings,
+    settings: Settings,
+    corpus: CorpusPlan,
+    tokenizer: Artifact,
+    supplied: list[SuppliedPair],
 ) -> SourceShards:
-    supplied = []
-    if source.type == "shards":
-        supplied = find_pairs(source)
+    if supplied:
         content = digest_of([[pair.split, pair.checksums] for pair in supplied])
         parts = min(len(supplied), settings.corpus.max_parts)
         layout = digest_of([content, parts, [str(pair.index) for pair in supplied]])
@@ -174,22 +205,12 @@ def _check_weights(sources: list[SourceSettings]) -> None:
         )
 
 
-def _check_supplied(path: str) -> str:
-    """The model's checksum, once it is known to load."""
-    from fugaku_llm.tokenizer.model_file import SentencePieceTokenizer
-
-    try:
-        return SentencePieceTokenizer.read(Path(path).expanduser()).checksum
-    except UserError as problem:
-        raise UserError(f"tokenizer.path: {problem}") from None
-
-
 def _check_trainable(settings: Settings) -> None:
     for source in settings.sources:
         if source.type == "shards":
             raise UserError(
                 f"Source '{source.name}' is already tokenized, so this run cannot train its own "
-                "tokenizer. Set tokenizer.path to the .model file that made those shards."
+                "tokenizer. Set tokenizer.path to the tokenizer that made those shards."
             )
     present = sorted({source.language for source in settings.sources if source.language})
     for language in settings.tokenizer.per_language or {}:

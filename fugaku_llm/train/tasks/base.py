@@ -28,7 +28,7 @@ class Task(ABC):
     verb: ClassVar[str]
     advice_on_divergence: ClassVar[str]
     scored_before_and_after: ClassVar[bool] = False
-    chat_template: ClassVar[str | None] = None
+    teaches_chat: ClassVar[bool] = False
 
     @property
     def folder(self) -> RunFolder:

@@ -14,7 +14,6 @@ from fugaku_llm.progress import log
 from fugaku_llm.shards.examples import Examples
 from fugaku_llm.store import Artifact, atomic_path, digest_of
 from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
-from fugaku_llm.tokenizer.chat import CHAT_TEMPLATE
 from fugaku_llm.train.metrics import read_metrics
 from fugaku_llm.train.tasks.base import Task
 
@@ -31,7 +30,7 @@ class InstructionTuning(Task):
     verb = "tune"
     advice_on_divergence = "Lower instruct.train.lr, or tune in fp32."
     scored_before_and_after = True
-    chat_template = CHAT_TEMPLATE
+    teaches_chat = True
 
     def open(self) -> tuple[Architecture, Examples]:
         return read_architecture(self.base.path), Examples(self.examples, self.settings.train.seed)
