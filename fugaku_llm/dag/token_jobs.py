@@ -19,7 +19,7 @@ from fugaku_llm.shards.supplied import adopt_shard
 from fugaku_llm.store import read_json
 from fugaku_llm.store.atomic import remove_drafts
 from fugaku_llm.store.contents import write_record
-from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
+from fugaku_llm.tokenizer import Tokenizer, load_tokenizer, qwen
 from fugaku_llm.tokenizer.model_file import MODEL_FILE
 from fugaku_llm.tokenizer.sample import TextSource
 from fugaku_llm.tokenizer.supplied import named_as, open_path, read_supplied
@@ -32,6 +32,8 @@ def prepare_tokenizer(plan: Plan) -> None:
         tokenizer = _inherited(plan, plan.tokens.base.path)
     elif settings.path is not None:
         tokenizer = _supplied(plan)
+        if plan.settings.model.family == qwen.FAMILY:
+            qwen.check_for_qwen(tokenizer)
         pairs = [pair for source in plan.tokens.sources for pair in source.supplied]
         if (end := end_of_shards(pairs, tokenizer)) is not None:
             log.info("Documents end in %s (id %d), as in your shards.", tokenizer.piece(end), end)
@@ -40,7 +42,7 @@ def prepare_tokenizer(plan: Plan) -> None:
         # Snakemake repeats this job whenever it remakes the corpus, even with the same text.
         tokenizer = load_tokenizer(artifact.path)
     else:
-        tokenizer = train_tokenizer(settings, _text_sources(plan))
+        tokenizer = train_tokenizer(settings, _text_sources(plan), plan.settings.model.family)
     tokenizer.save(artifact.path)
     tokenizer = load_tokenizer(artifact.path)  # As every later job will see it.
     log.info("The tokenizer has %s pieces.", f"{tokenizer.vocab_size:,}")
@@ -60,6 +62,8 @@ def _supplied(plan: Plan) -> Tokenizer:
 def _inherited(plan: Plan, folder: Path) -> Tokenizer:
     with named_as(folder, "model.init_from", str(plan.settings.model.init_from)):
         tokenizer = read_supplied(folder)
+        if plan.train.start and plan.train.start.architecture().family == qwen.FAMILY:
+            tokenizer = qwen.as_transformers_reads(tokenizer)
     if path := plan.settings.tokenizer.path:
         # It may be one of the model's files, and lack the tokens that the others add.
         other = _supplied(plan)

@@ -71,14 +71,18 @@ def stock_tokenizer(texts, **options):
 
 
 def gpt2_folder():
-    """GPT-2's own tokenizer files, as a folder for `model.init_from` holds them."""
+    return hub_folder("openai-community/gpt2")
+
+
+def hub_folder(model):
+    """A model's tokenizer files, as a folder for `model.init_from` holds them."""
     from huggingface_hub import hf_hub_download
 
     try:
         for name in ("config.json", "tokenizer_config.json", "tokenizer.json"):
-            path = hf_hub_download("openai-community/gpt2", name)
+            path = hf_hub_download(model, name)
     except Exception as error:
-        pytest.skip(f"needs openai-community/gpt2 from the Hugging Face Hub: {error}")
+        pytest.skip(f"needs {model} from the Hugging Face Hub: {error}")
     return Path(path).parent
 
 

@@ -11,6 +11,7 @@ from fugaku_llm.tokenizer.huggingface import write_huggingface
 from fugaku_llm.tokenizer.train import train_tokenizer
 from fugaku_llm.tokenizer.vocabulary import ALWAYS_PIECES, build_tokenizer
 from tests.shards.tiny import prose, tiny_tokenizer
+from tests.tokenizer.foreign import LOSSLESS
 from tests.tokenizer.support import (
     HARD_TEXTS,
     any_text,
@@ -70,13 +71,6 @@ def test_a_faulty_export_of_our_tokenizer_fails(ours, tmp_path, monkeypatch):
     monkeypatch.setattr(convert, "NEVER", 0.0)
     with pytest.raises(UserError, match="disagrees with tokenizer"):
         export(ours, tmp_path)
-
-
-LOSSLESS = {
-    "byte_fallback": True,
-    "normalization_rule_name": "identity",
-    "remove_extra_whitespaces": False,
-}
 
 
 @pytest.mark.parametrize(

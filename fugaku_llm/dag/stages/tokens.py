@@ -14,6 +14,7 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.shards.endings import end_of_shards
 from fugaku_llm.shards.supplied_files import SuppliedPair, find_pairs
 from fugaku_llm.store import Artifact, digest_of
+from fugaku_llm.tokenizer import qwen
 from fugaku_llm.tokenizer.roles import GENERATION_FILE, TEMPLATE_FILE
 from fugaku_llm.tokenizer.supplied import download_of, identity_of, open_path
 
@@ -126,6 +127,10 @@ def plan_tokens(settings: Settings, corpus: CorpusPlan, base: Artifact | None) -
         texts = [[languages[source.name], source.content] for source in corpus.sources]
         identity = {"trained": digest_of([settings.tokenizer.identity(without=unused), texts])}
         inputs = [source.artifact.manifest for source in corpus.sources]
+    if base is None and settings.model.family == qwen.FAMILY:
+        identity["family"] = qwen.FAMILY
+        if supplied:
+            qwen.check_for_qwen(supplied)
     if download:
         identity["download"] = download.digest
         inputs.append(download.manifest)
@@ -212,6 +217,11 @@ def _check_trainable(settings: Settings) -> None:
                 f"Source '{source.name}' is already tokenized, so this run cannot train its own "
                 "tokenizer. Set tokenizer.path to the tokenizer that made those shards."
             )
+    if settings.tokenizer.per_language and settings.model.family == qwen.FAMILY:
+        raise UserError(
+            "tokenizer.per_language makes a unigram model, which Transformers misreads in the "
+            f"family {qwen.FAMILY}. Remove the key, or choose another model.family."
+        )
     present = sorted({source.language for source in settings.sources if source.language})
     for language in settings.tokenizer.per_language or {}:
         if language not in present:
