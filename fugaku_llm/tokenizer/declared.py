@@ -62,7 +62,7 @@ class Declared:
         """Those that are listed outside tokenizer.json, in order."""
         special = self.special_pieces()
         try:
-            listed = {
+            listed: dict[int, dict[str, Any]] = {
                 int(number): {"content": piece, "special": piece in special}
                 for piece, number in self._added.items()
             }

@@ -125,7 +125,8 @@ class JsonTokenizer(Tokenizer):
                 for n in self.special_ids()
             ]
         )
-        return backend, {backend.token_to_id(self.stand_in(n)): n for n in self.special_ids()}
+        ids = {token.content: n for n, token in backend.get_added_tokens_decoder().items()}
+        return backend, {ids[self.stand_in(n)]: n for n in self.special_ids()}
 
     def encode_marked(self, text: str) -> list[int]:
         backend, meant = self._marking
