@@ -15,6 +15,7 @@ from fugaku_llm.tokenizer.json_file import JSON_FILE, JsonTokenizer, added_start
 from fugaku_llm.tokenizer.model_file import MODEL_FILE, SentencePieceTokenizer, schema
 from fugaku_llm.tokenizer.roles import END_PIECES, read_text
 
+_JSON_BEGINNING = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(version|added_tokens|model)"')
 _PAIR = ("vocab.json", "merges.txt")
 _OTHER_MODELS = ("*.model", "*.spm")
 TOKENIZER_FILES = (
@@ -32,7 +33,7 @@ def load_tokenizer(path: Path) -> Tokenizer:
     """A file stands alone, except that a `tokenizer.json` takes its settings from beside it."""
     if path.is_dir():
         return _from_folder(path)
-    if path.suffix == ".json" or _beginning(path).lstrip(b"\xef\xbb\xbf").startswith(b"{"):
+    if path.suffix == ".json" or _JSON_BEGINNING.match(_beginning(path)):
         declared = Declared(path.parent if path.name == JSON_FILE else None)
         return _from_definition(_read_definition(path), declared, path)
     return SentencePieceTokenizer.read(path)
