@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from fugaku_llm.config.base import Count, Positive, Section
+from fugaku_llm.config.base import Count, Positive, Section, Whole
 
 TRAINER_THREADS = 8
 """Not a setting: the trainer's result depends on it, so it must never follow the machine."""
@@ -34,6 +34,8 @@ class TokenizerSettings(Section):
     """llm-jp's recipe instead: pieces for each source language, merged and re-estimated."""
     path: str | None = Field(default=None, min_length=1)
     """Use this one: a `tokenizer.json`, a SentencePiece file, a model's folder or a Hub name."""
+    extend: Annotated[Whole, Field(le=_LARGEST_VOCABULARY)] = 0
+    """Pieces to learn from the sources and add to the tokenizer of `path` or `model.init_from`."""
     sample_bytes: Count | None = None
     """The most text to train on. By default 500 bytes for each piece asked for."""
     character_coverage: Annotated[Positive, Field(le=1)] = 0.9995

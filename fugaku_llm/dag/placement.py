@@ -171,9 +171,10 @@ class Placement:
 
     def _memory(self, place: Place) -> int:
         needed, settings = 0, self._plan.settings
-        if place.holds == "sample" and not settings.tokenizer.path:
-            tokenizer = settings.tokenizer
-            pieces = sum((tokenizer.per_language or {}).values()) or tokenizer.vocab_size
+        tokenizer = settings.tokenizer
+        if place.holds == "sample" and (tokenizer.extend or not tokenizer.path):
+            trained = sum((tokenizer.per_language or {}).values()) or tokenizer.vocab_size
+            pieces = tokenizer.extend or trained
             needed = _TRAINER_BYTES_PER_SAMPLED_BYTE * (tokenizer.sample_bytes or 500 * pieces)
         elif place.holds in ("export", "model") and (work := self._workload(settings)):
             model = export_memory if place.holds == "export" else evaluation_memory

@@ -20,6 +20,8 @@ from fugaku_llm.store import read_json
 from fugaku_llm.store.atomic import remove_drafts
 from fugaku_llm.store.contents import write_record
 from fugaku_llm.tokenizer import Tokenizer, load_tokenizer, qwen
+from fugaku_llm.tokenizer.extension import ORIGINAL
+from fugaku_llm.tokenizer.extension.learn import extend_tokenizer
 from fugaku_llm.tokenizer.model_file import MODEL_FILE
 from fugaku_llm.tokenizer.sample import TextSource
 from fugaku_llm.tokenizer.supplied import named_as, open_path, read_supplied
@@ -43,6 +45,10 @@ def prepare_tokenizer(plan: Plan) -> None:
         tokenizer = load_tokenizer(artifact.path)
     else:
         tokenizer = train_tokenizer(settings, _text_sources(plan), plan.settings.model.family)
+    if settings.extend:
+        tokenizer.save(artifact.path / ORIGINAL)
+        tokenizer, extension = extend_tokenizer(tokenizer, settings, _text_sources(plan))
+        extension.write(artifact.path)
     tokenizer.save(artifact.path)
     tokenizer = load_tokenizer(artifact.path)  # As every later job will see it.
     log.info("The tokenizer has %s pieces.", f"{tokenizer.vocab_size:,}")
@@ -80,7 +86,9 @@ def _inherited(plan: Plan, folder: Path) -> Tokenizer:
 def measure_tokenizer(plan: Plan) -> None:
     from fugaku_llm.tokenizer.measure import measure_compression  # Only this job needs pandas.
 
-    measure_compression(_open_tokenizer(plan), _text_sources(plan), plan.tokens.compression)
+    extended, folder = plan.settings.tokenizer.extend, plan.tokens.tokenizer.path
+    before = load_tokenizer(folder / ORIGINAL) if extended else None
+    measure_compression(_open_tokenizer(plan), _text_sources(plan), plan.tokens.compression, before)
 
 
 def shard_part(plan: Plan, digest: str, part: int) -> None:

@@ -30,7 +30,7 @@ def expected_vocab_size(tokenizer: TokenizerSettings) -> int:
         from fugaku_llm.tokenizer.supplied import open_path
 
         if supplied := open_path(tokenizer.path):
-            return supplied.vocab_size
+            return supplied.vocab_size + tokenizer.extend
         raise UserError(
             f"tokenizer.path: the size of {tokenizer.path} is unknown until it has been "
             "downloaded. Run the target `tokenizer` first, or name a local file."

@@ -19,7 +19,7 @@ from fugaku_llm.tokenizer.roles import read_object, write_roles, write_text
 
 JSON_FILE = "tokenizer.json"
 
-_BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
+BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(0x100 + number): byte for number, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
@@ -149,7 +149,7 @@ class JsonTokenizer(Tokenizer):
         for piece, token in self._backend.get_vocab().items():
             if self.byte_level:
                 sizes[token] = len(piece)
-            elif _BYTE_PIECE.fullmatch(piece):
+            elif BYTE_PIECE.fullmatch(piece):
                 sizes[token] = 1
             else:
                 sizes[token] = len(piece.replace(SPACE_MARK, " ").encode())

@@ -15,12 +15,19 @@ COMPRESSION_FILE = "compression.csv"
 
 _BYTES_PER_SOURCE = 1_000_000
 _COLUMNS = ["source", "characters", "tokens", "characters_per_token", "byte_fallback_share"]
+_EXTENSION_COLUMNS = ["tokens_before", "tokens_per_character_before", "tokens_per_character_after"]
 
 
 def measure_compression(
-    tokenizer: Tokenizer, sources: Sequence[TextSource], artifact: Artifact
+    tokenizer: Tokenizer,
+    sources: Sequence[TextSource],
+    artifact: Artifact,
+    before: Tokenizer | None = None,
 ) -> None:
-    """Encode up to 1 MB from all over each source, then log and store the result."""
+    """Encode up to 1 MB from all over each source, then log and store the result.
+
+    `before` is the tokenizer that this one extends.
+    """
     is_fallback = tokenizer.is_fallback()
     rows = []
     for source in sources:
@@ -29,17 +36,24 @@ def measure_compression(
         if not len(ids):
             continue
         per_token, fallback = len(text) / len(ids), float(is_fallback[ids].mean())
-        rows.append((source.name, len(text), len(ids), per_token, fallback))
+        rows.append([source.name, len(text), len(ids), per_token, fallback])
         log.info(
             f"{source.name}: {per_token:.2f} characters per token, {fallback:.2%} byte fallback"
         )
+        if before:
+            old = len(before.encode(text))
+            rows[-1] += [old, old / len(text), len(ids) / len(text)]
+            log.info(
+                f"{source.name}: {len(ids):,} tokens, where there were {old:,} before extension"
+            )
         if unknown := int(np.count_nonzero(ids == tokenizer.unknown_id)):
             log.warning(
                 f"{source.name}: {unknown / len(ids):.2%} of tokens are the unknown token, and "
                 "their text is lost. A tokenizer with byte fallback would keep it."
             )
+    columns = _COLUMNS + (_EXTENSION_COLUMNS if before else [])
     with atomic_path(artifact.path / COMPRESSION_FILE) as draft:
-        pd.DataFrame(rows, columns=_COLUMNS).to_csv(draft, index=False)
+        pd.DataFrame(rows, columns=columns).to_csv(draft, index=False)
     artifact.finish(tokenizer_checksum=tokenizer.checksum)
 
 

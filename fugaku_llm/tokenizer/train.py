@@ -12,14 +12,14 @@ from fugaku_llm.tokenizer.sample import TextSource, sample_languages
 from fugaku_llm.tokenizer.unigram import learn_pieces
 from fugaku_llm.tokenizer.vocabulary import build_tokenizer
 
-_SAMPLE_BYTES_PER_PIECE = 500
+SAMPLE_BYTES_PER_PIECE = 500
 
 
 def train_tokenizer(
     settings: TokenizerSettings, sources: Sequence[TextSource], family: str | None = None
 ) -> Tokenizer:
     asked = sum(settings.per_language.values()) if settings.per_language else settings.vocab_size
-    sample = sample_languages(sources, settings.sample_bytes or _SAMPLE_BYTES_PER_PIECE * asked)
+    sample = sample_languages(sources, settings.sample_bytes or SAMPLE_BYTES_PER_PIECE * asked)
     lines = [line for group in sample.values() for line in group]
     if not lines:
         raise UserError("tokenizer.sample_bytes is too small to hold one line of text. Raise it.")

@@ -19,7 +19,7 @@ ALWAYS_PIECES = frozenset("".join(RESERVED) + " \t\n")
 
 # Sums of sixteenths are exact in float32 (SentencePiece) and float64 (Transformers) alike,
 # so both find the same best segmentation.
-_SCORE_STEP = 1 / 16
+SCORE_STEP = 1 / 16
 
 
 def build_tokenizer(scores: Mapping[str, float]) -> SentencePieceTokenizer:
@@ -43,7 +43,7 @@ def build_tokenizer(scores: Mapping[str, float]) -> SentencePieceTokenizer:
     )
     for piece, kind in RESERVED.items():
         model.pieces.add(piece=piece, score=0.0, type=kind)
-    rounded = {piece: round(score / _SCORE_STEP) * _SCORE_STEP for piece, score in scores.items()}
+    rounded = {piece: round(score / SCORE_STEP) * SCORE_STEP for piece, score in scores.items()}
     for piece in sorted(rounded, key=lambda piece: (-rounded[piece], piece)):
         model.pieces.add(piece=piece, score=rounded[piece], type=_Piece.NORMAL)
     return SentencePieceTokenizer(model.SerializeToString(deterministic=True))

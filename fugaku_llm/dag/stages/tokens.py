@@ -111,6 +111,7 @@ def plan_tokens(settings: Settings, corpus: CorpusPlan, base: Artifact | None) -
     }
     identity: dict[str, Any]
     languages = {source.name: source.language for source in settings.sources}
+    texts = [[languages[source.name], source.content] for source in corpus.sources]
     if base is not None:
         identity = {"base": base.digest, "supplied": checksum}
         inputs = [base.manifest]
@@ -124,9 +125,13 @@ def plan_tokens(settings: Settings, corpus: CorpusPlan, base: Artifact | None) -
     else:
         _check_trainable(settings)
         unused = ("vocab_size",) if settings.tokenizer.per_language else ()
-        texts = [[languages[source.name], source.content] for source in corpus.sources]
         identity = {"trained": digest_of([settings.tokenizer.identity(without=unused), texts])}
         inputs = [source.artifact.manifest for source in corpus.sources]
+    if settings.tokenizer.extend:
+        _check_extendable(settings, has_tokenizer=bool(base or path))
+        keys = settings.tokenizer.identity(only=("extend", "sample_bytes", "character_coverage"))
+        identity["extension"] = digest_of([keys, texts])
+        inputs += [source.artifact.manifest for source in corpus.sources]
     if base is None and settings.model.family == qwen.FAMILY:
         identity["family"] = qwen.FAMILY
         if supplied:
@@ -208,6 +213,20 @@ def _check_weights(sources: list[SourceSettings]) -> None:
             f"sources: the weights add up to {float(claimed):g}, which leaves no share for "
             f"{', '.join(unweighted)}. Give every source a weight, or keep the sum below 1."
         )
+
+
+def _check_extendable(settings: Settings, *, has_tokenizer: bool) -> None:
+    if not has_tokenizer:
+        raise UserError(
+            "tokenizer.extend: there is no tokenizer to extend. Set model.init_from or "
+            "tokenizer.path, or raise tokenizer.vocab_size instead."
+        )
+    for source in settings.sources:
+        if source.type == "shards":
+            raise UserError(
+                f"tokenizer.extend: source '{source.name}' is already tokenized, without the new "
+                "pieces. Give it as text, or remove the key."
+            )
 
 
 def _check_trainable(settings: Settings) -> None:

@@ -15,6 +15,7 @@ from fugaku_llm.progress import log
 from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.store import Artifact, digest_of
 from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
+from fugaku_llm.tokenizer.extension import Extension
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.starting_point import StartingPoint
 from fugaku_llm.train.tasks.base import Task
@@ -36,11 +37,15 @@ class TrainPlan(Record):
         """The model's size and its data, once the shards exist."""
         model, pieces = settings.model, self.mixture.facts()["vocab_size"]
         architecture = architecture_for(model, self.start.architecture() if self.start else pieces)
-        if pieces > architecture.vocab_size:
+        # New pieces get rows, where the model has none to spare.
+        old = Extension.read(self.tokenizer.path).first if settings.tokenizer.extend else pieces
+        if old > architecture.vocab_size:
             raise UserError(
-                f"model.init_from: the tokenizer of {model.init_from} has {pieces} pieces, "
+                f"model.init_from: the tokenizer of {model.init_from} has {old} pieces, "
                 f"but its model has only {architecture.vocab_size}. They do not belong together."
             )
+        rows = max(pieces, architecture.vocab_size)
+        architecture = architecture.model_copy(update={"vocab_size": rows})
         return architecture, Mixture(self.mixture, architecture.context, settings.train.seed)
 
 
@@ -81,8 +86,9 @@ class Pretraining(Task):
         return tokenizer, facts
 
     def first_weights(self, architecture: Architecture) -> Any:
+        from fugaku_llm.model.extended_weights import ExtendedWeights
         from fugaku_llm.model.huggingface import HuggingFaceWeights
-        from fugaku_llm.model.weights import RandomWeights
+        from fugaku_llm.model.weights import RandomWeights, WeightSource
         from fugaku_llm.train.checkpoints.manager import verify_together
         from fugaku_llm.train.checkpoints.reader import CheckpointReader
 
@@ -90,9 +96,14 @@ class Pretraining(Task):
         if start is None:
             return RandomWeights(architecture, self.settings.train.seed, model.init_std)
         log.info("Starting from the weights of %s.", model.init_from)
+        weights: WeightSource
         if start.kind == "run":
-            return CheckpointReader(start.checkpoint, verify_together(start.checkpoint))
-        return HuggingFaceWeights(start.artifact.path, architecture)
+            weights = CheckpointReader(start.checkpoint, verify_together(start.checkpoint))
+        else:
+            weights = HuggingFaceWeights(start.artifact.path, architecture)
+        if not self.settings.tokenizer.extend:
+            return weights
+        return ExtendedWeights(weights, architecture, Extension.read(self.inputs.tokenizer.path))
 
     def some_tokens(self, count: int) -> Iterable[np.ndarray]:
         context = self.folder.facts().architecture.context
