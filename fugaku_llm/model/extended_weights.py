@@ -1,6 +1,7 @@
 """A model's weights, with rows for the pieces that were added to its vocabulary."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import torch
@@ -40,4 +41,5 @@ class ExtendedWeights:
         regions = (replace(region, rows=range(run[0], run[-1] + 1)) for run in runs)
         old = torch.cat([self._old.read(each) for each in regions])
         # Added in turn, as a reduction's order, and so its rounding, would follow the layout.
-        return torch.stack([sum(old[np.searchsorted(needed, ids)]) / len(ids) for ids in parts])
+        sums = (reduce(torch.add, old[np.searchsorted(needed, ids)]) for ids in parts)
+        return torch.stack([total / len(ids) for total, ids in zip(sums, parts, strict=True)])
