@@ -71,6 +71,9 @@ class Workload:
                 f"model.init_from: the size of {model.init_from} is unknown until it has been "
                 "downloaded. Run the target `tokenizer` first, or name a local folder."
             )
+        if inherited:  # At most: new pieces first take any rows that only padded the vocabulary.
+            rows = inherited.vocab_size + settings.tokenizer.extend
+            inherited = inherited.model_copy(update={"vocab_size": rows})
         architecture = architecture_for(model, inherited or expected_vocab_size(settings.tokenizer))
         return cls(architecture, settings.train, settings.parallel, model.dropout)
 

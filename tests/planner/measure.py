@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fugaku_llm.config.model import ModelSettings
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
-from fugaku_llm.model.gpt2 import GPT2
+from fugaku_llm.model.families import architecture_for
 from fugaku_llm.planner.workload import Workload
 from fugaku_llm.train.launch.supervisor import launch
 
 
 def workload(layers, hidden, context, vocab_size, dropout=0.0, **settings):
-    model = GPT2(
-        layers=layers, hidden=hidden, heads=hidden // 64, context=context, vocab_size=vocab_size
-    )
+    shape = {key: settings.pop(key) for key in ("family", "kv_heads") if key in settings}
+    shape |= {"layers": layers, "hidden": hidden, "heads": hidden // 64, "context": context}
+    model = architecture_for(ModelSettings(**shape), vocab_size)
     train = {key: settings.pop(key) for key in TrainSettings.model_fields if key in settings}
     parallel = ParallelSettings(**{"data": 1} | settings)
     return Workload(model, TrainSettings(**train), parallel, dropout)

@@ -29,6 +29,8 @@ LAYOUTS = [
     {"data": 2, "zero": 2},
     {"data": 2, "zero": 3},
     {"data": 2, "kernels": "torch"},
+    {"family": "llama", "kv_heads": 2},
+    {"family": "qwen3", "kv_heads": 1, "tensor": 2, "micro_batch": 2},
 ]
 
 
@@ -41,6 +43,24 @@ def test_the_stages_hold_what_the_real_model_does(layers, tensor, pipeline, voca
     tied_copy = model[0].weight.numel() * (pipeline > 1)
     real = sum(parameter.numel() for parameter in model.parameters()) + tied_copy
     assert sum(stage.parameters for stage in work.stages) == real
+
+
+@given(st.sampled_from(["llama", "qwen2", "qwen3"]), st.sampled_from([1, 2, 3]), st.booleans())
+def test_a_llamas_stages_hold_what_its_first_tensor_rank_does(family, tensor, tied):
+    shape = {"family": family, "hidden": 60, "heads": 6, "kv_heads": 2, "mlp": 77}
+    layout = {"tensor": tensor, "pipeline": 2}
+    model = shape | {"tie_embeddings": tied}
+    work = Workload.of(load_settings(overrides={"model": model, "parallel": layout}))
+    with torch.device("meta"):
+        real = whole_model(Blueprint(work.architecture, Kernels(), TensorGroup(size=tensor)))
+    held = sum(each.numel() for each in real.parameters()) + tied * real[0].weight.numel()
+    assert sum(stage.parameters for stage in work.stages) == held
+
+
+def test_an_extended_vocabulary_is_counted():
+    start = Workload.of(load_settings()).architecture
+    settings = load_settings(overrides={"model": {"init_from": "a/b"}, "tokenizer": {"extend": 99}})
+    assert Workload.of(settings, start).architecture.vocab_size == start.vocab_size + 99
 
 
 @pytest.mark.full
