@@ -17,7 +17,7 @@ LAUNCHER_VARIABLE = "FUGAKU_LLM_LAUNCHER"
 _TORCHRUN = f"{shlex.quote(sys.executable)} -m torch.distributed.run"
 _SHORTHANDS = {
     "mpiexec": "mpiexec -n {ranks}",
-    "srun": "srun --ntasks={ranks} --cpus-per-work={threads} --kill-on-bad-exit",
+    "srun": "srun --ntasks={ranks} --cpus-per-task={threads} --kill-on-bad-exit",
     "torchrun": _TORCHRUN + " --standalone --nproc-per-node={ranks} --no-python",
 }
 

@@ -20,7 +20,7 @@ def cores_for(allowed: Sequence[int], position: int, sharers: int, threads: int)
 
 
 def _threads() -> set[int]:
-    return {int(work.name) for work in Path("/proc/self/work").iterdir()}
+    return {int(task.name) for task in Path("/proc/self/task").iterdir()}
 
 
 def bind_to_cores(threads: int, device: torch.device) -> None:
