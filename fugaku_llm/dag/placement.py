@@ -62,7 +62,7 @@ class Placement:
                 resources["pjm_progress"] = lambda keys: f"{Path(output_of(keys)).parent}/.journal"
         else:
             resources["slurm_account"] = self._site.group
-        if self._plan.train.start and not self._plan.train.start.known_architecture():
+        if self._awaits_download():
             # The model's size is known only once it has been downloaded.
             resources |= {
                 key: lambda wildcards, key=key: self._needs(rule, threads)[0][key]
@@ -117,10 +117,17 @@ class Placement:
         """A training rule's settings, and its folder of checkpoints."""
         return self._runs.get(rule) or self._runs["pretrain"]
 
+    def _awaits_download(self) -> bool:
+        start, tokenizer = self._plan.train.start, self._plan.tokens.download
+        return (
+            not start.known_architecture() if start else bool(tokenizer and not tokenizer.finished)
+        )
+
     def _workload(self, settings: Settings) -> Workload | None:
+        if self._awaits_download():
+            return None
         start = self._plan.train.start
-        inherited = start.known_architecture() if start else None
-        return Workload.of(settings, inherited) if inherited or not start else None
+        return Workload.of(settings, start.known_architecture() if start else None)
 
     def _allocation(self, settings: Settings) -> Allocation:
         return allocate_training(
@@ -164,9 +171,10 @@ class Placement:
 
     def _memory(self, place: Place) -> int:
         needed, settings = 0, self._plan.settings
-        if place.holds == "sample" and not settings.tokenizer.path:
-            tokenizer = settings.tokenizer
-            pieces = sum((tokenizer.per_language or {}).values()) or tokenizer.vocab_size
+        tokenizer = settings.tokenizer
+        if place.holds == "sample" and (tokenizer.extend or not tokenizer.path):
+            trained = sum((tokenizer.per_language or {}).values()) or tokenizer.vocab_size
+            pieces = tokenizer.extend or trained
             needed = _TRAINER_BYTES_PER_SAMPLED_BYTE * (tokenizer.sample_bytes or 500 * pieces)
         elif place.holds in ("export", "model") and (work := self._workload(settings)):
             model = export_memory if place.holds == "export" else evaluation_memory
