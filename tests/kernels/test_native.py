@@ -40,7 +40,7 @@ def test_avx512_source_is_right_with_emulated_intrinsics(tmp_path):
     ("file", "right", "wrong"),
     [
         ("attention.c", "b->first_key + key - b->first_query - i;", "key - b->first_query - i;"),
-        ("attention.c", "b.first_query - j->window + 1", "b.first_query - j->window + 2"),
+        ("attention.c", "(float)(too_late - lane)", "(float)(too_late - lane + 1)"),
         ("rotary.c", "partial + key * size", "partial"),
         ("epilogue.h", "v_fma(silu, v_sub", "v_fma(x, v_sub"),
         ("gemm.c", "first && g->bias", "g->bias"),
