@@ -111,8 +111,11 @@ def calibrate(
 def _nearest(names: set[str], work: Workload, shapes: Mapping[str, Shape], path: Path) -> str:
     if not (known := sorted(names & shapes.keys())):
         raise UserError(f"{path} has no time of ours for any of: {', '.join(shapes)}.")
-    hidden = work.architecture.hidden
-    return min(known, key=lambda name: abs(math.log(shapes[name].model.hidden / hidden)))
+    ours = work.architecture
+    kin = [name for name in known if isinstance(ours, type(shapes[name].model))]
+    return min(
+        kin or known, key=lambda name: abs(math.log(shapes[name].model.hidden / ours.hidden))
+    )
 
 
 def _with_step(

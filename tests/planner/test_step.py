@@ -125,6 +125,14 @@ def test_a_measured_step_is_given_back_for_the_nearest_shape(tmp_path):
     assert step_time(work, hardware).total == pytest.approx(3.0)
 
 
+def test_a_shape_of_the_models_own_family_is_preferred(tmp_path):
+    rates = {"tiny": 60, "llama-tiny": 30}
+    content = {"threads": 1, "rows": [{"shape": name, "ours": rates[name]} for name in rates]}
+    for name, rate in rates.items():
+        work = replace(workload(4, 256, 256, 8192), architecture=SHAPES[name].model)
+        assert calibrated(tmp_path, work, content).core.flops == pytest.approx(1e9 * rate)
+
+
 def test_measured_products_and_links_replace_the_assumed_ones(tmp_path):
     work = workload(4, 256, 256, 8192)
     rows = [{"shape": "tiny", "ours": rate} for rate in (60, 120)]
