@@ -58,7 +58,8 @@ class Parity:
         for layer in trainer.engine.deepspeed.modules():
             if isinstance(layer, Loss):
                 layer.register_forward_pre_hook(check_logits)
-        loss = torch.nn.functional.cross_entropy(logits.mT, torch.from_numpy(tokens[:, 1:]))
+        targets = torch.from_numpy(tokens[:, 1:])
+        loss = torch.nn.functional.cross_entropy(logits.double().mT, targets)
         note("loss", torch.tensor(trainer.step(tokens.__getitem__).loss), loss, loss)
         gradients, matrices = HuggingFaceWeights(folder / "gradients", model), model.matrices()
         for region, values, _ in trainer.state.tiles("exp_avg"):

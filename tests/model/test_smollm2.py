@@ -32,7 +32,8 @@ def smollm2(tmp_path_factory):
     ids = AutoTokenizer.from_pretrained(folder).encode("".join(prose("en")))
     tokens = torch.tensor(ids[: 2 * 65]).view(2, 65)
     logits = model(tokens[:, :-1]).logits
-    torch.nn.functional.cross_entropy(logits.mT, tokens[:, 1:]).backward()
+    # In fp32, PyTorch's strided softmax over 49,152 logits puts some gradients 2% off.
+    torch.nn.functional.cross_entropy(logits.double().mT, tokens[:, 1:]).backward()
     Path(folder, "gradients").mkdir()
     gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
     save_file(gradients, folder / "gradients/model.safetensors")
