@@ -37,6 +37,8 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     arguments = parser.parse_intermixed_args(words)
 
     settings = load_settings(config_files(arguments.config))
+    if not settings.train.steps:
+        raise UserError("train.steps is 0, so there is no pretraining to plan.")
     machine = choose_machine(settings, arguments.machine, cluster=bool(arguments.nodes))
     if machine is None and (arguments.nodes or 1) > 1:
         raise UserError("--nodes: this machine is one node. Name a cluster with --machine.")

@@ -134,7 +134,7 @@ class EvaluateSettings(Section):
     """Beginnings that the model continues for the report."""
     tasks: list[Annotated[TaskSettings, _short_for("name")]] = []
     """Benchmarks to score. The `decontaminate` stage keeps their files out of the corpus."""
-    checkpoints: list[Count] = []
+    checkpoints: list[Whole] = []
     """Earlier steps to score as well. Training saves and keeps their checkpoints."""
     references: list[Annotated[ReferenceSettings, _short_for("model")]] = []
     """Other models to score on the same benchmarks."""

@@ -116,7 +116,8 @@ class InstructSettings(Section):
     @field_validator("train")
     @classmethod
     def _holds_training_keys(cls, given: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        TrainSettings.model_validate(given)
+        if not TrainSettings.model_validate(given).steps:
+            raise KeyProblem("steps", "tuning needs a step. For none, remove `instruct`.")
         for key in sorted(given.keys() & _NOT_FOR_TUNING.keys()):
             raise KeyProblem(key, _NOT_FOR_TUNING[key])
         return given

@@ -110,7 +110,10 @@ def overrides_in(config: Mapping[str, Any], files: Sequence[Path]) -> dict[str, 
 
 
 def load_settings(files: Sequence[Path] = (), overrides: Mapping[str, Any] = {}) -> Settings:
-    """The default config, then each file, then `overrides`."""
+    """The default config, then each file, then `overrides`.
+
+    A run that learns nothing from sources does not inherit the default ones.
+    """
     config: dict[str, Any] = {}
     places: dict[tuple, str] = {}
     for path in (DEFAULT_CONFIG, *files):
@@ -126,4 +129,6 @@ def load_settings(files: Sequence[Path] = (), overrides: Mapping[str, Any] = {})
     for one, other in (("steps", "tokens"), ("warmup_steps", "warmup_tokens")):
         if all(config["train"].get(key) is not None for key in (one, other)):
             raise UserError(f"train.{one} and train.{other} say the same thing. Keep one.")
+    if not (settings.learns_from_sources or ("sources",) in places or "sources" in overrides):
+        return settings.model_copy(update={"sources": []})
     return settings

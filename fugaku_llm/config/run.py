@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from fugaku_llm.config.base import KeyProblem, Name, Section
 from fugaku_llm.config.evaluate import EvaluateSettings
@@ -21,7 +21,7 @@ from fugaku_llm.config.train import TrainSettings
 class Settings(Section):
     name: Name
     """Results appear under `results/<name>/`."""
-    sources: list[SourceSettings] = Field(min_length=1)
+    sources: list[SourceSettings]
     """Where the text comes from."""
     stages: list[StageSettings]
     """Cleaning stages, in order. A source may carry its own list."""
@@ -30,7 +30,7 @@ class Settings(Section):
     tokenizer: TokenizerSettings = TokenizerSettings()
     """Training, merging or supplying the tokenizer."""
     model: ModelSettings = ModelSettings()
-    """The GPT's shape, or the weights to start from."""
+    """The model's shape, or the weights to start from."""
     train: TrainSettings = TrainSettings()
     """The schedule, the optimizer and checkpoints."""
     parallel: ParallelSettings = ParallelSettings()
@@ -44,12 +44,28 @@ class Settings(Section):
     site: SiteSettings = SiteSettings()
     """Your account and interpreters on a cluster."""
 
+    @property
+    def learns_from_sources(self) -> bool:
+        return bool(self.train.steps or self.tokenizer.extend)
+
+    @model_validator(mode="after")
+    def _step_zero_has_weights(self) -> Self:
+        if not self.model.init_from:
+            random = "step 0 has random weights. Name a model in model.init_from, or"
+            if not self.train.steps:
+                raise KeyProblem("train.steps", f"{random} train for a step or more.")
+            if 0 in self.evaluate.checkpoints:
+                raise KeyProblem("evaluate.checkpoints", f"{random} remove the 0.")
+        return self
+
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
+        if self.learns_from_sources and not self.sources:
+            raise KeyProblem("sources", "training and tokenizer.extend need at least one source.")
         # Some file systems ignore case, and each name becomes a folder.
-        name, uses = Counter(source.name.lower() for source in self.sources).most_common(1)[0]
-        if uses > 1:
-            raise KeyProblem("sources", f"{uses} sources are named '{name}'. Rename one.")
+        for name, uses in Counter(source.name.lower() for source in self.sources).items():
+            if uses > 1:
+                raise KeyProblem("sources", f"{uses} sources are named '{name}'. Rename one.")
         train, model = self.train, self.model
         if train.min_lr is not None and train.min_lr > train.lr:
             raise KeyProblem("train.min_lr", f"{train.min_lr} is above train.lr ({train.lr}).")

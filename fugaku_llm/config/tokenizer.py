@@ -29,7 +29,8 @@ class TokenizerSettings(Section):
     """`path` wins over `per_language`, and that over `vocab_size`, which every config inherits."""
 
     vocab_size: VocabularySize = 8192
-    """Pieces in one vocabulary trained on all sources. A small corpus may yield fewer."""
+    """Pieces in one vocabulary trained on all sources. A small corpus may yield fewer.
+    With a `model.init_from` that is yet to be downloaded, it only tells `plan` the size."""
     per_language: dict[str, VocabularySize] | None = Field(default=None, min_length=1)
     """llm-jp's recipe instead: pieces for each source language, merged and re-estimated."""
     path: str | None = Field(default=None, min_length=1)

@@ -25,8 +25,8 @@ PLACEMENT_KEYS = (
 
 
 class TrainSettings(Section):
-    steps: Count = 300
-    """Optimizer steps."""
+    steps: Whole = 300
+    """Optimizer steps. With 0, the model of `init_from` is tuned, scored or exported as it is."""
     tokens: Count | None = None
     """The run's length in tokens, instead of `steps`. Rounded up to a whole step."""
     global_batch: Count = 8

@@ -1,5 +1,6 @@
 """The lock file: settings and identities, resolved once by the driver and only read by jobs."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -10,13 +11,27 @@ from fugaku_llm.dag.node import Node
 from fugaku_llm.dag.stages.instruct import InstructPlan, plan_instruct
 from fugaku_llm.dag.stages.pretraining import name_export, plan_training, pretraining_nodes
 from fugaku_llm.dag.stages.release import ReleasePlan, plan_release
-from fugaku_llm.dag.stages.scores import ScoresPlan, heldout_node, name_heldout, plan_scores
+from fugaku_llm.dag.stages.scores import (
+    ScoresPlan,
+    heldout_node,
+    name_heldout,
+    plan_scores,
+    with_step_zero,
+)
 from fugaku_llm.dag.stages.tokens import TokensPlan, plan_tokens
 from fugaku_llm.store import STORE, Artifact, digest_of, read_json, write_json
+from fugaku_llm.store.atomic import DamagedFile
 from fugaku_llm.train.starting_point import resolve_starting_point
 from fugaku_llm.train.tasks.pretraining import Pretraining, TrainPlan
 
 _REPORT_VERSION = 2
+
+
+def _predates_step_zero(report: Artifact) -> bool:
+    """A run that release 0.2 finished was not scored at step 0, and stays finished."""
+    with suppress(DamagedFile):
+        return report.finished and "step_zero" not in report.facts()
+    return False
 
 
 class Plan(Record):
@@ -46,7 +61,7 @@ class Plan(Record):
         nodes += self.instruct.nodes(self.settings, self.train) if self.instruct else []
         nodes.append(heldout_node(self.evaluation, self.export, shards))
         if self.scores:
-            nodes += self.scores.nodes(self.train.artifact, self.evaluation, shards)
+            nodes += self.scores.nodes(self.train, self.evaluation, shards)
         nodes += self.release.nodes(nodes) if self.release else []
         needs = [file for node in nodes if node.target for file in node.outputs]
         report = Node("write_report", self.report, "report", needs, name="report", shown_under="")
@@ -60,7 +75,7 @@ class Plan(Record):
         tokens = plan_tokens(settings, corpus, start.artifact if start else None)
         train = plan_training(settings, tokens.tokenizer, tokens.mixture, start)
         export = name_export(train=train.artifact.digest)
-        evaluation = name_heldout(settings.evaluate, export)
+        evaluation = name_heldout(settings, train, export)
         instruct = plan_instruct(settings, train, export)
         models = {"base": export} | ({"instruct": instruct.model} if instruct else {})
         scores = plan_scores(settings, train, models, evaluation)
@@ -75,6 +90,8 @@ class Plan(Record):
             licences=[source.licence for source in settings.sources],
             corpus=[source.artifact.digest for source in corpus.sources],
         )
+        if start and settings.train.steps and not _predates_step_zero(report):
+            scores = with_step_zero(scores, settings, train, evaluation)
         return cls(
             settings=settings,
             corpus=corpus,

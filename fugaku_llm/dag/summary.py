@@ -39,6 +39,14 @@ def _tuning_losses(plan: Plan) -> list[str]:
     ]
 
 
+def _changes(plan: Plan) -> list[str]:
+    lines = [
+        f"  {row['source']}: {row['before']:.3f} at step 0, {row['after']:.3f} now"
+        for row in (plan.scores.changes() if plan.scores else [])
+    ]
+    return ["Held-out bits per byte:", *lines] if lines else []
+
+
 def _notes(plan: Plan) -> list[str]:
     """What a reader of the scores must know, such as that prompts were cut."""
     return plan.scores.table.facts()["notes"] if plan.scores else []
@@ -49,7 +57,9 @@ def summarize(plan: Plan, target: str) -> str:
     if target != "all":
         result = _RESULT_OF_TARGET.get(target, target)
         following = (*STAGE_TARGETS, "all")[STAGE_TARGETS.index(target) + 1]
-        table = f"{_mixture_table(plan)}\n\n" if target == "shards" else ""
+        table = (
+            f"{_mixture_table(plan)}\n\n" if target == "shards" and plan.settings.sources else ""
+        )
         done = f"{table}Done: see {folder / result}. The next target is `{following}`."
         return "\n".join([*(_notes(plan) if target == "evaluate" else []), done])
     losses = [
@@ -61,6 +71,7 @@ def summarize(plan: Plan, target: str) -> str:
         [
             f"Done. The results are in {folder}/",
             *(["Held-out loss:", *losses] if losses else []),
+            *_changes(plan),
             *_notes(plan),
             "Next:",
             *_activation(),

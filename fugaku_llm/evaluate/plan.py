@@ -6,6 +6,8 @@ from fugaku_llm.config.base import Record
 from fugaku_llm.config.evaluate import MtBenchSettings, ReferenceSettings, TaskSettings
 from fugaku_llm.store import Artifact
 
+STEP_ZERO = "step-0"
+
 
 class ScoredModel(Record):
     name: str

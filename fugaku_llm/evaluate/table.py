@@ -1,12 +1,13 @@
 """The tables of all scores, gathered from the jobs that measured them."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from fugaku_llm.evaluate.plan import MtBenchPlan, Scoring
+from fugaku_llm.evaluate.plan import STEP_ZERO, MtBenchPlan, Scoring
 from fugaku_llm.evaluate.records import Row
 from fugaku_llm.progress import log
 from fugaku_llm.store import Artifact, atomic_path
@@ -63,6 +64,21 @@ def _notes_on_cuts(rows: list[Row]) -> list[str]:
     return list(notes.values())
 
 
+def _changes(rows: list[Row]) -> list[Row]:
+    """Each source's bits per byte at step 0 and at the end, which score the same windows."""
+    bits = {
+        (row["model"], row["task"].removeprefix("heldout/")): row["value"]
+        for row in rows
+        if row["task"].startswith("heldout/") and row["metric"] == "bits_per_byte"
+        if math.isfinite(row["value"])
+    }
+    return [
+        {"source": source, "before": before, "after": bits["base", source]}
+        for (model, source), before in bits.items()
+        if model == STEP_ZERO and ("base", source) in bits
+    ]
+
+
 def gather_scores(
     heldout: Artifact, scorings: list[Scoring], mt_bench: MtBenchPlan | None, target: Artifact
 ) -> None:
@@ -86,6 +102,7 @@ def gather_scores(
     write_rows(target.path / SUBTASKS, subtasks, ["model", *COLUMNS, *_COUNTS])
     target.finish(
         notes=notes,
+        changes=_changes(rows),
         benchmarks=[{"name": name, **facts} for name, facts in benchmarks.items()],
         mt_bench=judged,
     )

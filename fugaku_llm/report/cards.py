@@ -122,14 +122,16 @@ def _pretraining(plan: Plan) -> list[str]:
     if start := plan.train.start:
         parent = start.location if start.kind == "hub" else Path(start.location).name
         origin = f"the weights of {_text(parent)}, whose data and terms are not listed here"
-    return [
-        "## Architecture",
-        _settings_table(shape),
-        "## Pretraining",
-        f"{samples * architecture.context:,} tokens, starting from {origin}.",
-        _table(data),
-        _settings_table(_training(settings.train, architecture.context)),
-    ]
+    parts = ["## Architecture", _settings_table(shape), "## Pretraining"]
+    if samples:
+        parts.append(f"{samples * architecture.context:,} tokens, starting from {origin}.")
+    else:
+        parts.append(f"None beyond {origin}.")
+    if settings.tokenizer.extend:
+        parts.append("The vocabulary was extended by pieces learnt from these sources.")
+    parts += [_table(data)] if settings.learns_from_sources else []
+    parts += [_settings_table(_training(settings.train, architecture.context))] if samples else []
+    return parts
 
 
 def _cleaning(source: SourceSettings, plan: Plan) -> str:
@@ -205,10 +207,11 @@ def _metadata(plan: Plan, sources: list[SourceSettings]) -> str:
 def _card(plan: Plan, name: str, model: Artifact, scores: Artifact | None) -> str:
     settings, instruct = plan.settings, plan.instruct if name == "instruct" else None
     instructions = [source.files for source in instruct.section.sources] if instruct else []
+    texts = settings.sources if settings.learns_from_sources else []
     kind = "tuned to follow instructions" if instruct else "which continues text"
     family = plan.train.open(settings)[0].title
     parts = [
-        _metadata(plan, [*settings.sources, *instructions]),
+        _metadata(plan, [*texts, *instructions]),
         f"# {_text(settings.name)}{'-instruct' if instruct else ''}",
         f"A model of the {family} architecture, {kind}. The fugaku-llm workflow made it, "
         f"as `{model.path.name}`. It is not the Fugaku-LLM that was released in 2024.",

@@ -36,7 +36,7 @@ class Funnel:
 def mixture_table(plan: Plan, samples: int) -> pd.DataFrame:
     """With the tokenizer's compression, which ready-made shards lack."""
     mixture = plan.train.open(plan.settings)[1].table(samples)
-    return mixture.merge(
+    return mixture.astype({"source": str}).merge(
         compression_table(plan.tokens.compression.path),
         how="left",
         on="source",

@@ -29,8 +29,10 @@ _MOST_NAMED = 5
 
 
 def write_report(plan: Plan) -> None:
-    facts, training = plan.train.folder.facts(), Training.read(plan.train.folder)
-    mixture = mixture_table(plan, training.steps * plan.settings.train.global_batch)
+    facts = plan.train.folder.facts()
+    training = Training.read(plan.train.folder) if facts.steps else None
+    mixture = mixture_table(plan, facts.steps * plan.settings.train.global_batch)
+    changes = plan.scores.changes() if plan.scores else []
     sources, heldout, benchmarks = funnels(plan), heldout_scores(plan), benchmark_scores(plan)
     page = render(
         "report.html",
@@ -38,9 +40,10 @@ def write_report(plan: Plan) -> None:
         date=time.strftime("%Y-%m-%d"),
         settings=settings_of(plan, defaults=True),
         architecture=facts.architecture,
-        cautions=list(_cautions(training, mixture, sources, heldout)),
+        cautions=list(_cautions(training, mixture, sources, heldout, changes)),
         training=training,
         heldout=heldout,
+        changes=changes,
         benchmarks=final_scores(benchmarks[benchmarks.task != "mt_bench"]),
         subtasks=subtask_scores(plan),
         mt_bench=mt_bench(plan),
@@ -53,15 +56,21 @@ def write_report(plan: Plan) -> None:
         config=config_text(plan),
         hashes={node.title: node.artifact.path.name for node in plan.nodes() if node.title},
         tokenizer_checksum=facts.tokenizer_checksum,
-        installed=describe_software(*_PACKAGES, *(["lm-eval"] if plan.scores else [])),
+        installed=describe_software(
+            *_PACKAGES, *(["lm-eval"] if plan.scores and plan.scores.benchmarks else [])
+        ),
     )
     with atomic_path(plan.report.path / "report.html") as draft:
         draft.write_text(page, encoding="utf-8")
-    plan.report.finish()
+    plan.report.finish(step_zero=bool(changes))
 
 
 def _cautions(
-    training: Training, mixture: pd.DataFrame, sources: list[Funnel], heldout: pd.DataFrame
+    training: Training | None,
+    mixture: pd.DataFrame,
+    sources: list[Funnel],
+    heldout: pd.DataFrame,
+    changes: list[dict[str, Any]],
 ) -> Iterator[str]:
     """What a reader should know before trusting the scores."""
     repeated = mixture[mixture.epochs > MOST_USEFUL_EPOCHS]
@@ -78,12 +87,13 @@ def _cautions(
         ],
         "No held-out text, so no score": [name for name in mixture.source if name not in scored],
         "No better than unigrams": list(heldout.task[heldout.loss >= heldout.loss_baseline]),
+        "Worse than at step 0": [row["source"] for row in changes if row["after"] > row["before"]],
     }
     for finding, names in findings.items():
         if names:
             more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
             yield f"{finding}: {', '.join(names[:_MOST_NAMED])}{more}."
-    if training.skipped:
+    if training and training.skipped:
         yield f"Steps skipped for a gradient that was not finite: {training.skipped:,}."
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from fugaku_llm.corpus.readers import read_records
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.evaluate.mt_bench.files import ANSWERS, JUDGMENTS, QUESTIONS
+from fugaku_llm.evaluate.plan import STEP_ZERO
 from fugaku_llm.evaluate.table import ALL_SCORES, SCORES, SUBTASKS
 from fugaku_llm.report.charts import Chart, line_chart
 
@@ -47,7 +48,10 @@ def benchmark_scores(plan: Plan, file: str = ALL_SCORES) -> pd.DataFrame:
 
 
 def final_scores(scores: pd.DataFrame) -> pd.DataFrame:
-    return scores[~scores.model.str.fullmatch(_CHECKPOINT).astype(bool)]
+    """Without those along the way. A continued run's start comes first."""
+    others = scores[~scores.model.str.fullmatch(_CHECKPOINT).astype(bool)]
+    start = scores[scores.model == STEP_ZERO]
+    return pd.concat([start, others]) if len(start) else others
 
 
 def subtask_scores(plan: Plan) -> pd.DataFrame:
@@ -84,7 +88,7 @@ def checkpoint_charts(scores: pd.DataFrame, last_step: int) -> list[Chart]:
     for task, rows in scores[scored].assign(step=steps).groupby("task", sort=False):
         metric = rows.metric.iloc[0]
         rows = rows[rows.metric == metric].dropna(subset="value").groupby("step").first()
-        if len(rows) > 1:
+        if (rows.index > 0).sum() > 1:
             error, chance = rows.stderr.fillna(0), rows.baseline.max()
             points = rows.assign(low=rows["value"] - error, high=rows["value"] + error)
             title = f"{task}: {metric.replace('_', ' ')}"

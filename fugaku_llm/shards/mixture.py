@@ -100,6 +100,10 @@ class Mixture:
         start = window_start(draw, len(stream), self._context, f"{self._seed}/{source}")
         return stream.read_around(start, self._context + 1)
 
+    def first(self, count: int) -> list[NDArray[np.int64]]:
+        """The first samples, or none if there is no source."""
+        return [self.sample(number) for number in range(count if self._sources else 0)]
+
     def heldout(self, name: str) -> TokenStream | None:
         shards = self._sources[self.source_names.index(name)].valid
         return TokenStream(shards) if shards else None

@@ -101,3 +101,10 @@ def run_training(task: Task) -> None:
         task.folder.write_outcome("paused", message)
         raise Paused(message)
     task.finish()
+
+
+def skip_training(task: Task) -> None:
+    """Record a run of no steps, which needs no rank and has no checkpoint."""
+    prepare_run(task)
+    task.folder.metrics.touch()
+    task.finish()

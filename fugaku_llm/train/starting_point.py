@@ -66,13 +66,18 @@ def _check_fit(settings: Settings, found: Architecture) -> None:
             )
     if (model.context or 0) > found.context:
         raise UserError(f"model.context: {model.init_from} knows only {found.context} positions.")
-    if not model.context and found.context > _LONG_CONTEXT:
+    if (
+        not model.context
+        and found.context > _LONG_CONTEXT
+        and (settings.sources or settings.instruct)
+    ):
         log.warning(
             "Samples will be %s tokens long, as %s allows. Set model.context to train on shorter "
             "ones, which take far less time and memory.",
             *(f"{found.context:,}", model.init_from),
         )
-    if unfit := layout_problem(settings.parallel, train, found.layers, found.heads):
+    unfit = layout_problem(settings.parallel, train, found.layers, found.heads)
+    if unfit and train.steps:
         raise UserError(f"{unfit.key}: {unfit}")
 
 
@@ -93,6 +98,8 @@ def _from_run(path: Path) -> StartingPoint | None:
     folders = (path, path / "train", path.parent.parent)
     if (run := next((run for run in map(RunFolder, folders) if run.started), None)) is None:
         return None
+    if not run.facts().steps:
+        raise problem(f"{path} trained for 0 steps. Name its model, such as results/NAME/model.")
     steps = run.checkpoints()
     if run.path == path.parent.parent:
         steps = [step for step in steps if run.checkpoint(step) == path]

@@ -24,6 +24,7 @@ rules:
   mix_sources:          {place: login}
 
   pretrain:             {place: training}
+  skip_pretraining:     {place: login}
   export_model:         {place: node, hours: 6, holds: export}
 
   fetch_instructions:   {place: login}

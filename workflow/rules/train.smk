@@ -10,17 +10,32 @@ if "fetch_starting_point" in NODE_OF:
             job("fetch_starting_point.py")
 
 
-# Only the manifest is declared: Snakemake deletes a failed job's outputs, and checkpoints must stay.
-rule pretrain:
-    input:
-        needs("pretrain"),
-    output:
-        NODE_OF["pretrain"].outputs,
-    log:
-        log_of("pretrain"),
-    threads: cores_of("pretrain")
-    shell:
-        job("pretrain.py")
+if "pretrain" in NODE_OF:
+
+    # Only the manifest is declared, since Snakemake deletes a failed job's outputs.
+    rule pretrain:
+        input:
+            needs("pretrain"),
+        output:
+            NODE_OF["pretrain"].outputs,
+        log:
+            log_of("pretrain"),
+        threads: cores_of("pretrain")
+        shell:
+            job("pretrain.py")
+
+else:
+
+    rule skip_pretraining:
+        input:
+            needs("skip_pretraining"),
+        output:
+            NODE_OF["skip_pretraining"].outputs,
+        log:
+            log_of("skip_pretraining"),
+        localrule: True
+        shell:
+            job("skip_pretraining.py")
 
 
 rule export_model:

@@ -1,7 +1,7 @@
 from fugaku_llm.dag.job import job
-from fugaku_llm.train.export import export_model
+from fugaku_llm.train.export import export_pretrained
 
 with job() as (plan, (digest,)):
     assert plan.scores
     model = plan.scores.checkpoints[digest]
-    export_model(plan.pretraining, model.artifact, model.step)
+    export_pretrained(plan.pretraining, model.artifact, model.step)

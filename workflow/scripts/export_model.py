@@ -1,5 +1,5 @@
 from fugaku_llm.dag.job import job
-from fugaku_llm.train.export import export_model
+from fugaku_llm.train.export import export_pretrained
 
 with job() as (plan, _):
-    export_model(plan.pretraining, plan.export)
+    export_pretrained(plan.pretraining, plan.export)

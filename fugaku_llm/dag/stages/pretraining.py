@@ -39,17 +39,21 @@ def _check_warmup(train: TrainSettings, context: int | None) -> None:
 def plan_training(
     settings: Settings, tokenizer: Artifact, mixture: Artifact, start: StartingPoint | None
 ) -> TrainPlan:
-    check_launch(settings.parallel)
-    _check_warmup(settings.train, settings.model.context)
-    model = settings.model
+    model, train = settings.model, settings.train
     implied = [key for key, value in model.implied().items() if getattr(model, key) == value]
+    if train.steps:
+        check_launch(settings.parallel)
+        _check_warmup(train, model.context)
+        keys = train.identity(without=PLACEMENT_KEYS + _implied_keys(train))
+        learnt = {"data": mixture.digest, "train": keys}
+    else:
+        learnt = {"tokenizer": tokenizer.digest}
     artifact = Artifact.of(
         "train",
         _TRAIN_VERSION,
-        data=mixture.digest,
         model=model.identity(without=("init_from", *(SHAPE_KEYS if start else implied))),
-        train=settings.train.identity(without=PLACEMENT_KEYS + _implied_keys(settings.train)),
         start=start.artifact.digest if start else None,
+        **learnt,
     )
     return TrainPlan(artifact=artifact, tokenizer=tokenizer, mixture=mixture, start=start)
 
@@ -62,7 +66,13 @@ def pretraining_nodes(task: Pretraining, export: Artifact, shards: list[Path]) -
     start = task.inputs.start.artifact if task.inputs.start else None
     if start:
         yield Node("fetch_starting_point", start, title="Starting weights")
-    node = Node("pretrain", task.artifact, "train", [*shards, *manifests(start)], costly=True)
-    yield node._replace(name="train", title="Training", run=TrainingRun(task.settings, export))
-    model = Node("export_model", export, "export", [*node.outputs, *shards], costly=True)
+    inputs = [*shards, *manifests(start)]
+    if task.settings.train.steps:
+        run = TrainingRun(task.settings, export)
+        node = Node("pretrain", task.artifact, "train", inputs, costly=True, run=run)
+        inputs = shards
+    else:
+        node = Node("skip_pretraining", task.artifact, "train", inputs, shown_under="train/")
+    yield node._replace(name="train", title="Training")
+    model = Node("export_model", export, "export", [*node.outputs, *inputs], costly=True)
     yield model._replace(name="model", title="Model", shown_under="model/")

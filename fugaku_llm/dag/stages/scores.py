@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from fugaku_llm.config.base import Record
 from fugaku_llm.config.evaluate import HELDOUT_KEYS, EvaluateSettings, MtBenchSettings, TaskSettings
@@ -10,7 +11,7 @@ from fugaku_llm.config.run import Settings
 from fugaku_llm.dag.node import Node, manifests
 from fugaku_llm.errors import UserError, require
 from fugaku_llm.evaluate.benchmarks.ready import local_files
-from fugaku_llm.evaluate.plan import Benchmark, MtBenchPlan, ScoredModel, Scoring
+from fugaku_llm.evaluate.plan import STEP_ZERO, Benchmark, MtBenchPlan, ScoredModel, Scoring
 from fugaku_llm.evaluate.references import plan_reference
 from fugaku_llm.progress import log
 from fugaku_llm.store import Artifact, fingerprint_files
@@ -32,7 +33,8 @@ class ScoresPlan(Record):
 
     @property
     def checkpoints(self) -> dict[str, ScoredModel]:
-        return {s.model.artifact.digest: s.model for s in self.scorings if s.model.step}
+        models = (scoring.model for scoring in self.scorings)
+        return {model.artifact.digest: model for model in models if model.step is not None}
 
     @property
     def references(self) -> dict[str, ScoredModel]:
@@ -42,11 +44,15 @@ class ScoresPlan(Record):
     def results(self) -> dict[str, Scoring]:
         return {scoring.result.digest: scoring for scoring in self.scorings}
 
-    def nodes(self, run: Artifact, heldout: Artifact, shards: list[Path]) -> Iterator[Node]:
+    def changes(self) -> list[dict[str, Any]]:
+        """Each `source`'s bits per byte `before` and `after` a continued run, once it is scored."""
+        return self.table.facts().get("changes", [])
+
+    def nodes(self, train: TrainPlan, heldout: Artifact, shards: list[Path]) -> Iterator[Node]:
         for model in self.checkpoints.values():
-            yield Node(
-                "export_checkpoint", model.artifact, None, [run.manifest, *shards], costly=True
-            )
+            weights = train.start.artifact if train.start and model.step == 0 else train.artifact
+            needs = [weights.manifest, *shards]
+            yield Node("export_checkpoint", model.artifact, None, needs, costly=True)
         # Downloads come first. Once they exist, only the judge needs the network.
         parts = [Node("fetch_tasks", task.data) for task in self.benchmarks.values()]
         parts += [Node("fetch_reference", model.artifact) for model in self.references.values()]
@@ -62,9 +68,15 @@ class ScoresPlan(Record):
         yield table._replace(name="evaluation", title="All scores", shown_under="evaluation/")
 
 
-def name_heldout(evaluate: EvaluateSettings, model: Artifact) -> Artifact:
-    settings = evaluate.identity(only=HELDOUT_KEYS)
-    return Artifact.of("evaluation", _VERSION, model=model.digest, settings=settings)
+def name_heldout(settings: Settings, train: TrainPlan, model: Artifact) -> Artifact:
+    return Artifact.of(
+        "evaluation",
+        _VERSION,
+        model=model.digest,
+        settings=settings.evaluate.identity(only=HELDOUT_KEYS),
+        # A trained model's own name covers its data.
+        data=None if settings.train.steps else train.mixture.digest,
+    )
 
 
 def heldout_node(scores: Artifact, model: Artifact, shards: list[Path]) -> Node:
@@ -119,6 +131,19 @@ def _plan_benchmarks(tasks: list[TaskSettings]) -> list[Benchmark]:
     return benchmarks
 
 
+def _step_zero(settings: Settings, train: TrainPlan) -> ScoredModel:
+    """Shared by all runs that differ only in how they train."""
+    assert train.start
+    export = Artifact.of(
+        "step",
+        _VERSION,
+        start=train.start.artifact.digest,
+        data=train.mixture.digest,
+        context=settings.model.context,
+    )
+    return ScoredModel(name=STEP_ZERO, artifact=export, step=0)
+
+
 def _plan_checkpoints(settings: Settings, train: TrainPlan) -> list[ScoredModel]:
     context, saved = settings.model.context, train.folder.checkpoints()
     # A run measured in tokens that inherits its context has no known length yet.
@@ -126,8 +151,11 @@ def _plan_checkpoints(settings: Settings, train: TrainPlan) -> list[ScoredModel]
     last = settings.train.total_steps(context or 1) if known else None
     models = []
     for step in sorted(set(settings.evaluate.checkpoints)):
-        if last and step > last:
+        if last is not None and step > last:
             raise UserError(f"evaluate.checkpoints: the run ends at step {last}, before {step}.")
+        if step == 0:
+            models.append(_step_zero(settings, train))
+            continue
         export = Artifact.of("step", _VERSION, train=train.artifact.digest, step=step)
         if saved and step < saved[-1] and step not in saved and not export.finished:
             raise UserError(
@@ -212,3 +240,15 @@ def plan_scores(
         mt_bench=mt_bench and (mt_bench.verdicts or mt_bench.answers).digest,
     )
     return ScoresPlan(table=table, scorings=scorings, mt_bench=mt_bench)
+
+
+def with_step_zero(
+    scores: ScoresPlan | None, settings: Settings, train: TrainPlan, heldout: Artifact
+) -> ScoresPlan:
+    """Also score where a continued run starts. That follows from the run, so no name changes."""
+    scores = scores or ScoresPlan(table=Artifact.of("scores", _VERSION, heldout=heldout.digest))
+    if 0 in settings.evaluate.checkpoints:
+        return scores
+    tasks = [None, *(s.benchmark for s in scores.scorings if s.model.name == "base")]
+    first = [_plan_scoring(_step_zero(settings, train), task, settings.evaluate) for task in tasks]
+    return scores.model_copy(update={"scorings": [*scores.scorings, *first]})

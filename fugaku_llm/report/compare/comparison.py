@@ -55,7 +55,7 @@ class Comparison:
                 "parameters": run.architecture.parameters,
                 "vocab_size": run.architecture.vocab_size,
                 "steps": len(run.metrics),
-                "tokens": int(run.metrics.tokens.iloc[-1]),
+                "tokens": int(max(run.metrics.tokens, default=0)),
                 "seconds": run.metrics.seconds.sum(),
             }
             for label, run in self.runs.items()

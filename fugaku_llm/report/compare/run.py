@@ -16,6 +16,8 @@ from fugaku_llm.report.settings import flat_settings
 from fugaku_llm.report.stored import locate, plan_named, plan_that_trained
 from fugaku_llm.report.training import metrics_table
 
+_NO_STEPS = pd.DataFrame(columns=["tokens", "seconds", "loss", "grad_norm"], dtype=float)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -56,7 +58,7 @@ def open_run(given: str, *, with_text: bool) -> Run:
             model=plan.export.path.resolve(),
             settings=flat_settings(plan),
             architecture=facts.architecture,
-            metrics=metrics_table(plan.train.folder.metrics),
+            metrics=metrics_table(plan.train.folder.metrics) if facts.steps else _NO_STEPS,
             benchmarks=scores[scores.model.isin(["base", "instruct"])],
             heldout=heldout,
             trained_on=trained_on,
@@ -65,7 +67,7 @@ def open_run(given: str, *, with_text: bool) -> Run:
 
 
 def _history(plan: Plan) -> tuple[list[Text], str | None]:
-    own, start = texts_of(plan, "train"), plan.train.start
+    own, start = texts_of(plan, "train") if plan.settings.train.steps else [], plan.train.start
     if start is None:
         return own, None
     if start.kind == "run" and (parent := plan_that_trained(Path(start.location))):

@@ -1,8 +1,9 @@
 """Learning the mixture, from random weights or from `model.init_from`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,9 +17,13 @@ from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.store import Artifact, digest_of
 from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
 from fugaku_llm.tokenizer.extension import Extension
+from fugaku_llm.train.checkpoints.index import Index
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.starting_point import StartingPoint
 from fugaku_llm.train.tasks.base import Task
+
+if TYPE_CHECKING:
+    from fugaku_llm.model.weights import WeightSource
 
 _TELLING_SAMPLES = 64
 
@@ -76,7 +81,7 @@ class Pretraining(Task):
                 "Delete that folder, and run again to remake it."
             )
         counts = digest_of([mixture.token_counts(name).tolist() for name in mixture.source_names])
-        order = digest_of([mixture.sample(number).tolist() for number in range(_TELLING_SAMPLES)])
+        order = digest_of([sample.tolist() for sample in mixture.first(_TELLING_SAMPLES)])
         # A run that continues another on the same samples goes on where that one stopped.
         parent = self.inputs.start.artifact.facts() if self.inputs.start else {}
         first = parent["next_sample"] if parent.get("sample_order") == order else 0
@@ -85,20 +90,28 @@ class Pretraining(Task):
         facts = {"token_counts_digest": counts, "sample_order": order, "first_sample": first}
         return tokenizer, facts
 
-    def first_weights(self, architecture: Architecture) -> Any:
-        from fugaku_llm.model.extended_weights import ExtendedWeights
-        from fugaku_llm.model.huggingface import HuggingFaceWeights
-        from fugaku_llm.model.weights import RandomWeights, WeightSource
+    def first_weights(self, architecture: Architecture) -> "WeightSource":
+        from fugaku_llm.model.weights import RandomWeights
         from fugaku_llm.train.checkpoints.manager import verify_together
-        from fugaku_llm.train.checkpoints.reader import CheckpointReader
 
-        model, start = self.settings.model, self.inputs.start
-        if start is None:
+        model = self.settings.model
+        if self.inputs.start is None:
             return RandomWeights(architecture, self.settings.train.seed, model.init_std)
         log.info("Starting from the weights of %s.", model.init_from)
+        return self.inherited_weights(architecture, verify_together)
+
+    def inherited_weights(
+        self, architecture: Architecture, verify: Callable[[Path], Index]
+    ) -> "WeightSource":
+        from fugaku_llm.model.extended_weights import ExtendedWeights
+        from fugaku_llm.model.huggingface import HuggingFaceWeights
+        from fugaku_llm.train.checkpoints.reader import CheckpointReader
+
+        start = self.inputs.start
+        assert start
         weights: WeightSource
         if start.kind == "run":
-            weights = CheckpointReader(start.checkpoint, verify_together(start.checkpoint))
+            weights = CheckpointReader(start.checkpoint, verify(start.checkpoint))
         else:
             weights = HuggingFaceWeights(start.artifact.path, architecture)
         if not self.settings.tokenizer.extend:
@@ -106,5 +119,5 @@ class Pretraining(Task):
         return ExtendedWeights(weights, architecture, Extension.read(self.inputs.tokenizer.path))
 
     def some_tokens(self, count: int) -> Iterable[np.ndarray]:
-        context = self.folder.facts().architecture.context
-        return map(Mixture(self.inputs.mixture, context, seed=0).sample, range(count))
+        architecture = self.folder.facts().architecture if self.folder.started else self.open()[0]
+        return Mixture(self.inputs.mixture, architecture.context, seed=0).first(count)
