@@ -22,6 +22,7 @@ from fugaku_llm.train.engine.schedules import most_in_flight, schedule_for
 # Languages share pieces. Of the 60,000 behind llm-jp's tokenizer 2.2, merging left 48,586.
 _KEPT_BY_MERGING = 48_586 / 60_000
 _blocks_per_stage = cache(Architecture.blocks_per_stage)
+_SIZE_KEYS = ("family", "layers", "hidden", "heads", "kv_heads", "mlp", "tie_embeddings", "context")
 
 
 def expected_vocab_size(tokenizer: TokenizerSettings) -> int:
@@ -39,6 +40,20 @@ def expected_vocab_size(tokenizer: TokenizerSettings) -> int:
         sizes = tokenizer.per_language.values()
         return max(round(sum(sizes) * _KEPT_BY_MERGING), *sizes)
     return tokenizer.vocab_size
+
+
+def _stated_architecture(settings: Settings) -> Architecture:
+    """What the config says of a model on the Hub, whose download checks it."""
+    model, tokenizer = settings.model, settings.tokenizer
+    missing = [f"model.{key}" for key in _SIZE_KEYS if getattr(model, key) is None]
+    missing += [] if tokenizer.identity(only=("vocab_size",)) else ["tokenizer.vocab_size"]
+    if missing:
+        raise UserError(
+            f"model.init_from: the size of {model.init_from} is unknown until it has been "
+            "downloaded. Run the target `tokenizer` first, name a local folder, or state "
+            f"{', '.join(missing)}."
+        )
+    return architecture_for(model, tokenizer.vocab_size)
 
 
 @dataclass(frozen=True)
@@ -67,10 +82,7 @@ class Workload:
         """`inherited` is the model that `model.init_from` names, which the config does not tell."""
         model = settings.model
         if model.init_from and not inherited:
-            raise UserError(
-                f"model.init_from: the size of {model.init_from} is unknown until it has been "
-                "downloaded. Run the target `tokenizer` first, or name a local folder."
-            )
+            inherited = _stated_architecture(settings)
         if inherited:  # At most: new pieces first take any rows that only padded the vocabulary.
             rows = inherited.vocab_size + settings.tokenizer.extend
             inherited = inherited.model_copy(update={"vocab_size": rows})

@@ -47,7 +47,7 @@ def test_wrong_settings_are_explained(keys, message):
         SourceSettings(name="a", **keys)
 
 
-@pytest.mark.parametrize("preset", ["wikipedia-124m", "fugaku-13b"])
+@pytest.mark.parametrize("preset", sorted(file.stem for file in PRESETS.iterdir()))
 def test_presets_plan_offline_and_record_licences(preset):
     settings = load_settings([PRESETS / f"{preset}.yaml"])
     assert all(source.licence for source in settings.sources)

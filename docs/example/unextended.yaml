@@ -1,0 +1,2 @@
+name: unextended
+tokenizer: {extend: 0}
