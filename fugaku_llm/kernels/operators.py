@@ -56,8 +56,10 @@ def _project(
     return y
 
 
-def _input_gradient(weights: WeightCache, grad: Tensor, weight: Tensor, x: Tensor) -> Tensor:
-    grad_x = weights.library.empty(*x.shape)
+def _input_gradient(
+    weights: WeightCache, grad: Tensor, weight: Tensor, shape: torch.Size
+) -> Tensor:
+    grad_x = weights.library.empty(*shape)
     weights.library.gemm(grad, weights.operand(weight, transposed=False), grad_x.flatten(0, -2))
     return grad_x
 
@@ -91,8 +93,9 @@ class Linear(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Tensors:
         (weight, bias), (x,) = ctx.parameters, _activations(ctx)
         rows = grad.flatten(0, -2)
-        grad_x = _input_gradient(ctx.weights, rows, weight, x)
-        parameters = _parameter_gradients(ctx.weights, rows, x, weight, bias)
+        parameters, shape = _parameter_gradients(ctx.weights, rows, x, weight, bias), x.shape
+        del x  # If it was recomputed, its gradient takes its place.
+        grad_x = _input_gradient(ctx.weights, rows, weight, shape)
         return None, grad_x, *parameters, grad if ctx.needs_input_grad[-1] else None
 
 
@@ -131,8 +134,9 @@ class Mlp(torch.autograd.Function):
         )
         down = _parameter_gradients(weights, rows, hidden, down_weight, down_bias)
         del hidden
-        up = _parameter_gradients(weights, grad_hidden, x, up_weight, up_bias)
-        grad_x = _input_gradient(weights, grad_hidden, up_weight, x)
+        up, shape = _parameter_gradients(weights, grad_hidden, x, up_weight, up_bias), x.shape
+        del x
+        grad_x = _input_gradient(weights, grad_hidden, up_weight, shape)
         return None, grad_x, *up, *down, grad if ctx.needs_input_grad[-1] else None
 
 
@@ -178,9 +182,10 @@ class GatedMlp(torch.autograd.Function):
         of_down = _parameter_gradients(weights, rows, hidden, down_weight, down_bias)
         del hidden
         of_up = _parameter_gradients(weights, grad_up, x, up_weight, up_bias)
-        grad_x = _input_gradient(weights, grad_up, up_weight, x)
-        del grad_up
         of_gate = _parameter_gradients(weights, grad_gate, x, gate_weight, gate_bias)
+        shape = x.shape
+        del x
+        grad_x = _input_gradient(weights, grad_up, up_weight, shape)
         total = grad_x.flatten(0, -2)
         library.gemm(grad_gate, weights.operand(gate_weight, transposed=False), total, addend=total)
         return None, grad_x, *of_gate, *of_up, *of_down, grad if ctx.needs_input_grad[-1] else None
