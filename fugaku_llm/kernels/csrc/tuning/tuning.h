@@ -28,5 +28,5 @@ enum { TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1, A_IN_PLACE = 0 };
 /* 16 registers. So narrow a tile reads B slowly enough to stream it from L3, and on Zen the larger
  * block then measures faster than one that fits in L2. */
 enum { TILE_VECTORS = 2, LINE = 16, CORE_GROUP = 1, A_IN_PLACE = 0 };
-#define DEFAULT_BLOCKS {512, 512, 48, 64, 96}
+#define DEFAULT_BLOCKS {512, 768, 96, 64, 96}
 #endif
