@@ -90,6 +90,11 @@ class Declared:
         def by_name(role: str) -> int | None:
             return tokenizer.id_of(self.named(role) or "")
 
+        if added_start is not None and added_start >= tokenizer.vocab_size:
+            raise UserError(
+                f"{tokenizer.origin} starts every text with id {added_start}, but has only "
+                f"{tokenizer.vocab_size} tokens. Mend its post_processor."
+            )
         ends = self._ids("eos", tokenizer)
         end = first(by_name("eos"), own_end, *ends, *map(tokenizer.id_of, END_PIECES))
         if end is None:

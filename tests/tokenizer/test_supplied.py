@@ -225,6 +225,12 @@ def test_planning_names_a_file_that_it_cannot_understand(file, content, message)
         planned(tokenizer={"path": "base"})
 
 
+def test_a_start_token_outside_the_vocabulary_is_refused():
+    like_llama3("base", texts=["too few words for 320 pieces"])
+    with pytest.raises(UserError, match="starts every text with id 320, but has only"):
+        planned(tokenizer={"path": "base"})
+
+
 def test_a_hub_name_is_planned_offline_and_fetched_by_a_rule():
     theirs = hub_folder(SMOL)
     plan = planned(tokenizer={"path": SMOL})
