@@ -89,6 +89,18 @@ def test_the_size_comes_from_the_weights_that_a_run_starts_from(plan, workdir):
     assert figures["parameters"] == 124_439_808 + 47 * 768
 
 
+@pytest.mark.parametrize(("preset", "nodes"), [("llama-1b", 384), ("llama-8b-japanese", 2304)])
+def test_the_llama_presets_fit_fugaku(plan, preset, nodes):
+    figures = plan(str(ROOT / f"config/presets/{preset}.yaml"))
+    assert (figures["nodes"], figures["fits"]) == (nodes, True)
+
+
+def test_stated_sizes_plan_a_model_that_is_not_yet_downloaded(plan):
+    figures = plan(str(ROOT / "config/presets/llama-8b-japanese.yaml"))
+    # Llama 3.1 8B's published count, and the new and padding rows of its two tables.
+    assert figures["parameters"] == 8_030_261_248 + 2 * (16_000 + 128) * 4096
+
+
 @pytest.mark.parametrize(
     ("words", "config", "message"),
     [

@@ -27,10 +27,10 @@ from fugaku_llm.tokenizer.extension.learn import extend_tokenizer
 from fugaku_llm.tokenizer.huggingface import write_huggingface
 from fugaku_llm.tokenizer.measure import compression_table
 from fugaku_llm.tokenizer.supplied import read_supplied
-from fugaku_llm.train.export import export_model
+from fugaku_llm.train.export import export_model, export_pretrained
 from fugaku_llm.train.run import run_training
 from tests.corpus.harness import source
-from tests.instruct.llama import llama_server, their_ids
+from tests.instruct.llama import both_greedily, llama_server, their_ids
 from tests.instruct.support import export_random
 from tests.report.stored_runs import stored_run
 from tests.shards.tiny import WORDS, prose, tiny_tokenizer
@@ -233,6 +233,27 @@ def test_a_run_starts_from_the_old_rows_and_their_means(workdir, rows, tied, ten
         for matrix in ("model.embed_tokens.weight", "lm_head.weight"):
             mean = old.get_parameter(matrix)[[piece.id for piece in found]].mean(0)
             torch.testing.assert_close(new.get_parameter(matrix)[token], mean)
+
+
+def test_llama_cpp_continues_an_extended_model_as_transformers_does(workdir):
+    pytest.importorskip("gguf", reason="needs the extra `gguf`")
+    from fugaku_llm.model.gguf import write_gguf
+
+    add_model(like_llama3("base", texts=OLD_TEXT), 324, tied=False)
+    keys = {"model": {"init_from": "base"}, "tokenizer": {"extend": ADDED}, "train": {"steps": 0}}
+    plan = planned([source("ja", NEW_TEXT)], **keys)
+    ours, _ = sharded(plan)
+    export_pretrained(plan.pretraining, plan.export)
+    write_gguf(plan.export.path, Path("model.gguf"))
+    model = AutoModelForCausalLM.from_pretrained(plan.export.path)
+    # Random weights would write stray bytes, which the server refuses to return.
+    stray = [n for n in range(ours.vocab_size) if "\ufffd" in ours.decode([n]) or 320 <= n < 324]
+    prompts = [[320, *ours.encode(text)][:20] for text in NEW_TEXT[:4]]
+    with llama_server("model.gguf") as ask:
+        pairs = [both_greedily(ask, model, ids, 16, stray) for ids in prompts]
+    assert all(theirs == wanted for theirs, wanted in pairs), pairs
+    assert all(max(ids) >= 324 for ids in prompts)
+    assert len({token for theirs, _ in pairs for token in theirs}) > 8
 
 
 def test_the_report_shows_tokens_a_character_before_and_after(workdir):
