@@ -144,6 +144,12 @@ def resolve_starting_point(settings: Settings) -> StartingPoint | None:
         )
     if found:
         _check_fit(settings, found)
+    if start.kind != "run" and settings.train.steps and not settings.train.identity(only=("lr",)):
+        log.warning(
+            "train.lr is %g, the default for a tiny model from random weights. %s may forget what "
+            "it knows: try 3e-4 for a small model, or 5e-5 for billions of parameters.",
+            *(settings.train.lr, given),
+        )
     return start
 
 

@@ -195,3 +195,11 @@ def test_settings_reach_the_architecture(workdir):
 def test_keys_that_do_not_suit_the_family_are_refused(model, message, workdir):
     with pytest.raises(UserError, match=message):
         load_settings(overrides={"model": model})
+
+
+@pytest.mark.parametrize(
+    ("train", "warned"), [({}, True), ({"lr": 1e-4}, False), ({"steps": 0}, False)]
+)
+def test_continuing_at_the_default_rate_is_announced(workdir, caplog, train, warned):
+    Plan.of(load_settings(overrides={"model": {"init_from": "owner/name"}, "train": train}))
+    assert ("train.lr is 0.002, the default" in caplog.text) == warned
