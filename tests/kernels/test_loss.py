@@ -47,6 +47,15 @@ def test_three_ranks_of_which_one_holds_only_padding(kernels, spread, monkeypatc
         assert (found - wanted).abs().max() <= 1e-4 * wanted.abs().max()
 
 
+@pytest.mark.parametrize("words", [49_152, 128_257])
+def test_many_unlikely_words_are_not_lost_beside_a_likely_one(instruction_set, words):
+    logits = torch.full((2, words), -17.0)
+    logits[:, :16] = 0
+    expected = logits.double().exp().sum(1)
+    _, sums = Library(1, instruction_set).exponentiate_rows(logits)
+    torch.testing.assert_close(sums.double(), expected, rtol=2e-6, atol=0)
+
+
 def test_without_gradients_the_value_is_the_same(kernels):
     inputs = torch.randn(1, 9, 4), torch.randn(5, 4, requires_grad=True), torch.randint(5, (1, 9))
     value = kernels.linear_cross_entropy(*inputs, **ALONE)

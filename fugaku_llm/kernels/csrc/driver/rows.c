@@ -53,21 +53,32 @@ static float row_maximum(const float *row, int64_t width) {
     return maximum;
 }
 
+static float exponentiate_run(float *run, int64_t width, float maximum, int64_t stride) {
+    vec sum = v_set(0);
+    FOR_VECTORS(width, {
+        /* The next row arrives from memory while this one is worked on. */
+        __builtin_prefetch(run + stride + at, 0, 2);
+        vec term = exp_bounded(v_sub(load(run + at, n), v_set(maximum)));
+        store(run + at, n, term);
+        sum = v_add(sum, first_or(term, n, 0));
+    });
+    return sum_lanes(sum);
+}
+
+/* Runs are added in double precision. A float that holds a likely word's term would drop those of
+ * all the unlikely ones, and the gradient would no longer sum to zero. A row of the default
+ * vocabulary loses little, and stays one run so that its losses are release 0.2's bit for bit. */
 static void exponentiate(const void *argument, worker self) {
     const exponentiating job = *(const exponentiating *)argument;
+    const int64_t run = job.width <= 8192 ? job.width : 32 * LANES;
     range rows = share(job.rows, 1, self.index, self.count);
     for (int64_t i = rows.begin; i < rows.end; i++) {
         float *row = job.logits + i * job.stride;
         float maximum = row_maximum(row, job.width);
-        vec sum = v_set(0);
-        FOR_VECTORS(job.width, {
-            /* The next row arrives from memory while this one is worked on. */
-            __builtin_prefetch(row + job.stride + at, 0, 2);
-            vec term = exp_bounded(v_sub(load(row + at, n), v_set(maximum)));
-            store(row + at, n, term);
-            sum = v_add(sum, first_or(term, n, 0));
-        });
-        job.maxima[i] = maximum, job.sums[i] = sum_lanes(sum);
+        double sum = 0;
+        for (int64_t j = 0; j < job.width; j += run)
+            sum += exponentiate_run(row + j, min(run, job.width - j), maximum, job.stride);
+        job.maxima[i] = maximum, job.sums[i] = (float)sum;
     }
 }
 
