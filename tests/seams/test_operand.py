@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fugaku_llm.kernels import build, native
-from fugaku_llm.kernels.library import Library
+from fugaku_llm.kernels.library import Heads, Library
 
 FORMAT = Path(__file__).with_name("bf16")
 BLOCKS = {"depth": 32, "columns": 64, "strip": 12}
@@ -38,5 +38,5 @@ def test_only_products_change_with_the_operand(which, tmp_path, monkeypatch):
         found = narrow.gemm(a, b, bias=bias, row_sums=sums)
         torch.testing.assert_close([found, sums], [expected, x.sum(1)], rtol=1e-5, atol=1e-4)
     assert 2 * narrow.pack(y).panels.nbytes == wide.pack(y).panels.nbytes
-    qkv = torch.randn(1, 20, 48)
-    assert torch.equal(narrow.attention(qkv, 2, None)[0], wide.attention(qkv, 2, None)[0])
+    inputs = torch.randn(1, 20, 48), Heads(2), None
+    assert torch.equal(narrow.attention(*inputs)[0], wide.attention(*inputs)[0])

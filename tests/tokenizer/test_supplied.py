@@ -108,8 +108,9 @@ def test_the_token_that_ends_supplied_documents_becomes_the_end_token():
 def test_a_starting_model_keeps_its_end_token_and_the_other_is_named():
     write("base/tokenizer.model", stock_model(bilingual(), control_symbols=["<EOD>"], **LOSSLESS))
     write_shards(load_tokenizer(add_model("base", 340)).encode, 3)
+    plan = planned(SHARDS, model={"init_from": "base"})
     with logged() as warnings:
-        assert sharded(planned(SHARDS, model={"init_from": "base"}))[0].eos_id == 2
+        assert sharded(plan)[0].eos_id == 2
     assert "<EOD> (id 3)" in warnings[0]
 
 
