@@ -56,13 +56,16 @@ class LinearCrossEntropy(torch.autograd.Function):
             library.gemm(rows, weights.operand(weight, transposed=True, rows=count), logits)
             picked = shares.new_zeros(len(rows)).index_put_((ours,), logits[ours, ids])
             maxima, sums = library.exponentiate_rows(logits)
+            if group is not None and group.size() > 1:
+                # Ranks weigh their words against each other by logarithms, too coarse in fp32.
+                sums = sums.double()
             log_sums, picked = join_softmax(maxima + sums.log(), picked, group)
             losses[tile] = log_sums - picked
             if not differentiate:
                 continue
             # The logits' gradient is factors * (logits - totals * one-hot). Applying the factors
             # to the narrow operands saves another pass over the logits.
-            totals = (log_sums - maxima).clamp(max=_NEGLIGIBLE_GAP).exp()
+            totals = (log_sums - maxima).clamp(max=_NEGLIGIBLE_GAP).exp().float()
             logits[ours, ids] -= totals[ours]
             factors = (shares[tile] / totals)[:, None]
             grad_rows, grad_words = grad_x.flatten(0, -2)[tile], grad_weight[:count]
