@@ -17,8 +17,8 @@ Race = Callable[[list[Blocks], set[str], int], list[float]]
 """From candidates, the kinds of work and a number of rounds, to each candidate's seconds."""
 
 CANDIDATES = {
-    "depth": ("gemm", (128, 192, 256, 384, 512, 1024)),
-    "columns": ("gemm", (128, 192, 256, 384, 512, 1024)),
+    "depth": ("gemm", (128, 192, 256, 384, 512, 768, 1024)),
+    "columns": ("gemm", (128, 192, 256, 384, 512, 768, 1024)),
     "strip": ("gemm", (24, 48, 96, 192)),
     "queries": ("attention", (32, 64, 128, 256)),
     "keys": ("attention", (48, 96, 192, 384)),
@@ -53,16 +53,18 @@ class Workload:
     """A block's products and its attention, forward and backward."""
 
     def __init__(self, library: Library, shapes: list[Shape]) -> None:
-        self._threads = library.threads
+        self._library = partial(Library, library.threads, library.instruction_set)
         self._jobs: list[tuple[str, Callable[[Library], object]]] = []
         for shape in shapes:
             sizes = shape.linear_layers()
             for part in (name for name in sizes if name != "head"):
                 layer = Layer.random(library, shape.tokens, *sizes[part])
                 for a, b in map(layer.operands, PASSES):
-                    out = library.empty(len(a), b.shape[1]).zero_()
+                    out = library.empty_activation(len(a), b.shape[1]).zero_()
                     self._jobs.append(("gemm", partial(Library.gemm, a=a, b=b, out=out)))
-            qkv = library.empty(shape.batch, shape.model.context, sizes["qkv"][1]).uniform_(-1, 1)
+            qkv = library.empty_activation(
+                shape.batch, shape.model.context, sizes["qkv"][1]
+            ).uniform_(-1, 1)
             model = shape.model
             group = model.heads // getattr(model, "kv_heads", model.heads)
             heads = Heads(model.heads // shape.tensor, group)
@@ -70,7 +72,7 @@ class Workload:
 
     def race(self, candidates: list[Blocks], kinds: set[str], rounds: int) -> list[float]:
         """Candidates take turns on each job, and the fastest turn counts."""
-        libraries = [Library(self._threads, blocks=blocks) for blocks in candidates]
+        libraries = [self._library(blocks) for blocks in candidates]
         jobs = [job for kind, job in self._jobs if kind in kinds]
         seconds = [[[_time(job, own) for own in libraries] for job in jobs] for _ in range(rounds)]
         return np.min(seconds, axis=0).sum(axis=0).tolist()

@@ -1,19 +1,17 @@
-"""What the compute suites share: the shapes, their options, and a fair footing for peers."""
+"""What the compute suites share: the shapes, and their options."""
 
-import ctypes
 import os
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fugaku_llm.errors import UserError
-from fugaku_llm.kernels.build import BuildError, compile_library
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.gpt2 import GPT2
 from fugaku_llm.model.llama import Llama
+
+if TYPE_CHECKING:
+    from fugaku_llm.kernels.library import Library
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,15 @@ def count(text: str) -> int:
     return int(text)
 
 
-def add_common_arguments(parser: ArgumentParser, shapes: list[str], rounds: str) -> None:
+def add_common_arguments(
+    parser: ArgumentParser, shapes: list[str], rounds: str, precision: str = "fp32"
+) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=["auto", "fp32"],
+        default=precision,
+        help=f"as train.precision (default: {precision})",
+    )
     parser.add_argument("--threads", type=count, default=1, help="default: 1")
     parser.add_argument(
         "--shapes",
@@ -90,42 +96,16 @@ def add_common_arguments(parser: ArgumentParser, shapes: list[str], rounds: str)
     parser.add_argument("--rounds", type=count, default=3, help=f"{rounds} (default: 3)")
 
 
-def check_threads(threads: int) -> None:
-    cores = len(os.sched_getaffinity(0))
+def our_library(arguments: Namespace) -> tuple["Library", str]:
+    """The kernels that training would take, and words that say which."""
+    from fugaku_llm.kernels import trial
+    from fugaku_llm.kernels.block_sizes import tuned_library
+
+    threads, cores = arguments.threads, len(os.sched_getaffinity(0))
     if threads > cores:
         raise UserError(f"--threads {threads} is more than the {cores} cores this process may use.")
-
-
-def _unlock_mkl() -> None:
-    """MKL uses AVX-512 only on Intel's processors, which halves its speed on AMD's recent ones.
-
-    It asks through two functions, and the first loaded library that has them answers.
-    """
-    if not {"AuthenticAMD", "avx512f"} <= set(Path("/proc/cpuinfo").read_text().split()):
-        return
-    with TemporaryDirectory() as folder:
-        source, library = Path(folder, "intel.c"), Path(folder, "intel.so")
-        names = "mkl_serv_intel_cpu", "mkl_serv_intel_cpu_true"
-        source.write_text("".join(f"int {name}(void) {{ return 1; }}" for name in names))
-        try:
-            compile_library(["-fvisibility=default", str(source)], library)
-        except BuildError as error:
-            raise UserError(f"The peers cannot be given their best settings: {error}") from None
-        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
-
-
-@cache
-def favour_peers() -> None:
-    """Have PyTorch ask for huge pages, and glibc keep freed ones, as our arena does.
-
-    Call it before torch is imported.
-    """
-    _unlock_mkl()
-    os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
-    trim_threshold, mmap_max = -1, -4
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(trim_threshold, -1)
-        mallopt(mmap_max, 0)
+    times = trial.relative_times(threads) if arguments.precision == "auto" else {}
+    return tuned_library(threads, trial.fastest(times))
 
 
 def machine_facts(threads: int, kernels: str, peak: float) -> dict[str, Any]:

@@ -17,8 +17,10 @@ from fugaku_llm.kernels.library import Library
 PASSES = ("forward", "input gradient", "weight gradient")
 
 
-def contestants() -> list[str]:
-    """Ours first. OpenBLAS is the one in NumPy's wheel."""
+def contestants(library: Library) -> list[str]:
+    """Ours first. OpenBLAS is the one in NumPy's wheel. In bfloat16, `torch.mm` is oneDNN."""
+    if library.number_format != "fp32":
+        return ["ours", "torch.mm"]
     blas = np.show_config("dicts")["Build Dependencies"]["blas"]["name"]
     present = {"oneDNN": torch.backends.mkldnn.is_available(), "OpenBLAS": "openblas" in blas}
     return ["ours", "torch.mm", *(name for name in present if present[name])]
@@ -33,7 +35,7 @@ class Layer:
     @classmethod
     def random(cls, library: Library, tokens: int, inputs: int, outputs: int) -> "Layer":
         shapes = (tokens, inputs), (outputs, inputs), (tokens, outputs)
-        return cls(*(library.empty(*shape).uniform_(-1, 1) for shape in shapes))
+        return cls(*(library.empty_activation(*shape).uniform_(-1, 1) for shape in shapes))
 
     def operands(self, which: str) -> tuple[Tensor, Tensor]:
         pairs = (self.x, self.weight.T), (self.grad, self.weight), (self.grad.T, self.x)
@@ -44,7 +46,7 @@ class Layer:
         if name == "oneDNN":
             return self._onednn(which)
         a, b = self.operands(which)
-        out = library.empty(len(a), b.shape[1]).zero_()
+        out = library.empty_activation(len(a), b.shape[1]).zero_()
         return {
             "ours": lambda: library.gemm(a, b, out),
             "torch.mm": lambda: torch.mm(a, b, out=out),
@@ -63,14 +65,14 @@ class Layer:
 
 
 @cache
-def _set_up(threads: int) -> Library:
+def _set_up(threads: int, kernels: str) -> Library:
     torch.set_num_threads(threads)
     threadpool_limits(threads, "blas")
-    return tuned_library(threads)[0]
+    return tuned_library(threads, kernels)[0]
 
 
-def product_job(name: str, threads: int, which: str, *sizes: int) -> Job:
-    library = _set_up(threads)
+def product_job(name: str, threads: int, kernels: str, which: str, *sizes: int) -> Job:
+    library = _set_up(threads, kernels)
     product = Layer.random(library, *sizes).product(name, library, which)
 
     def job() -> None:

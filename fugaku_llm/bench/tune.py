@@ -20,11 +20,11 @@ def run(arguments: Namespace) -> BenchResult:
     from fugaku_llm.kernels.block_sizes import store_blocks
     from fugaku_llm.kernels.library import Library
 
-    compute.check_threads(arguments.threads)
-    library = Library(arguments.threads)
+    instruction_set = compute.our_library(arguments)[0].instruction_set
+    library = Library(arguments.threads, instruction_set)
     workload = Workload(library, [compute.SHAPES[name] for name in arguments.shapes])
     blocks, speedup, rows = search(library.blocks, workload.race, arguments.rounds)
-    best = Library(arguments.threads, blocks=blocks)
+    best = Library(arguments.threads, instruction_set, blocks)
     facts = compute.machine_facts(arguments.threads, best.instruction_set, best.measure_peak()) | {
         "columns": "ratio is the speed of that size over the one held then, on the work it affects",
         "built_in": library.blocks,

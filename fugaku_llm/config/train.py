@@ -51,8 +51,11 @@ class TrainSettings(Section):
     """The largest gradient norm. 0 turns clipping off."""
     seed: Annotated[Whole, Field(lt=2**32)] = 1
     """Decides the initial weights, the sample order and the dropout masks."""
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    """Of weights and activations. The optimizer always works in fp32."""
+    precision: Literal["fp32", "auto", "bf16", "fp16"] = "fp32"
+    """`auto` multiplies in 16 bits where that measures faster, and keeps fp32 weights.
+
+    `bf16` and `fp16` make the weights 16-bit too, on PyTorch's kernels.
+    """
 
     threads: Count = 1
     """Threads of each rank."""

@@ -31,17 +31,18 @@ class Arena:
         """Tensors die at any time and on any thread, so their spans wait here."""
         self._lock = threading.Lock()
 
-    def empty(self, *shape: int) -> Tensor:
-        """An uninitialised fp32 tensor, whose memory returns here when its last view dies."""
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        """An uninitialised tensor, whose memory returns here when its last view dies."""
         count = math.prod(shape)
-        if 4 * count < _SMALLEST:
-            return torch.empty(shape, dtype=torch.float32)
+        size = count * dtype.itemsize
+        if size < _SMALLEST:
+            return torch.empty(shape, dtype=dtype)
         with self._lock:
-            span = region, begin, end = self._take(-(-4 * count // _ALIGNMENT) * _ALIGNMENT)
+            span = region, begin, end = self._take(-(-size // _ALIGNMENT) * _ALIGNMENT)
         memory = self._regions[region][begin:end]
         weakref.finalize(memory, self._returned.append, span).atexit = False
         # Not `view`: autograd forbids changing a view that a custom function returned.
-        return torch.frombuffer(memory, dtype=torch.float32, count=count).resize_(shape)
+        return torch.frombuffer(memory, dtype=dtype, count=count).resize_(shape)
 
     def _take(self, size: int) -> tuple[int, int, int]:
         while self._returned:

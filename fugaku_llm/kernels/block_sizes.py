@@ -39,9 +39,9 @@ def store_blocks(library: Library) -> Path:
     return path
 
 
-def tuned_library(threads: int) -> tuple[Library, str]:
-    """The fastest instruction set with this machine's block sizes, and words that say so."""
-    library = Library(threads)
+def tuned_library(threads: int, instruction_set: str | None = None) -> tuple[Library, str]:
+    """With this machine's block sizes, and words that say so. By default the fastest in fp32."""
+    library = Library(threads, instruction_set)
     path, origin = tuning_file(library.instruction_set), "built-in block sizes"
     if os.path.exists(path):  # noqa: PTH110 (Path.exists raises where the home is unreadable)
         blocks = read_json(path).get("blocks")
@@ -54,5 +54,5 @@ def tuned_library(threads: int) -> tuple[Library, str]:
                 f"{path}: `blocks` needs sizes from 1 to 65536 for {', '.join(library.blocks)}. "
                 "Delete the file, or run `fugaku-llm bench tune` again."
             )
-        library, origin = Library(threads, blocks=blocks), f"block sizes from {path}"
+        library, origin = Library(threads, instruction_set, blocks), f"block sizes from {path}"
     return library, f"{library.instruction_set}, {library.vector_bits}-bit vectors, {origin}"

@@ -27,6 +27,19 @@ INSTRUCTION_SETS = {
     "aarch64": {"sve": ["-march=armv8.2-a+sve"], "neon": []},
 }
 
+_AVX512_BF16 = ["-DFK_AVX512", "-mavx512f", "-mfma", "-mavx512bw", "-mavx512vl", "-mavx512bf16"]
+NARROW_SETS = {
+    "x86_64": {"amx_bf16": _AVX512_BF16, "avx512_bf16": _AVX512_BF16},
+    "aarch64": {
+        "sve_bf16": ["-DFK_SVE", "-march=armv8.2-a+sve+bf16"],
+        "neon_bf16": ["-DFK_NEON", "-march=armv8.2-a+bf16"],
+        "sve_fp16": ["-DFK_SVE", "-march=armv8.2-a+sve"],
+    },
+}
+"""Those with 16-bit products. A name ends in its number format, and names a file in formats/."""
+# The loss narrows its rows in place.
+NARROW_FLAGS = [*FLAGS, "-DFK_NARROW", "-fno-strict-aliasing"]
+
 
 class BuildError(Exception):
     """The message says what to install or change."""
@@ -38,13 +51,24 @@ def instruction_sets(machine: str = platform.machine()) -> dict[str, list[str]]:
     return {name: [*FLAGS, f"-DFK_{name.upper()}", *flags] for name, flags in sets.items()}
 
 
-def source_files(sources: Path = SOURCES) -> list[Path]:
-    return [sources / "cpu.c", *sorted(sources.glob("driver/*.c"))]
+def narrow_sets(machine: str = platform.machine()) -> dict[str, list[str]]:
+    sets = NARROW_SETS.get(machine, {})
+    return {name: [*NARROW_FLAGS, f"-DFK_{name.upper()}", *sets[name]] for name in sets}
+
+
+def number_format(name: str) -> str:
+    """Of an instruction set's products."""
+    return name.partition("_")[2] or "fp32"
+
+
+def source_files(sources: Path = SOURCES, name: str = "portable") -> list[Path]:
+    own = ["wide/*.c"] if number_format(name) == "fp32" else ["narrow/*.c", f"formats/{name}.c"]
+    return [path for files in ("cpu.c", "driver/*.c", *own) for path in sorted(sources.glob(files))]
 
 
 def build(name: str, sources: Path = SOURCES, folder: Path = LIBRARIES) -> Path:
     """The library for an instruction set, compiled now unless it is up to date."""
-    flags = instruction_sets()[name]
+    flags = (instruction_sets() | narrow_sets())[name]
     digest = hashlib.sha256(" ".join(flags).encode())
     for path in sorted(sources.rglob("[!.]*.[ch]")):
         digest.update(path.read_bytes())
@@ -61,7 +85,7 @@ def build(name: str, sources: Path = SOURCES, folder: Path = LIBRARIES) -> Path:
                 fcntl.flock(lock, fcntl.LOCK_EX)
             if not library.exists():
                 print(f"Compiling the {name} kernels", file=sys.stderr)
-                compile_library([*flags, *map(str, source_files(sources))], library)
+                compile_library([*flags, *map(str, source_files(sources, name))], library)
             for old in set(folder.glob(f"{stem}-*.so")) - {library}:
                 old.unlink(missing_ok=True)
     except OSError as error:
@@ -73,8 +97,16 @@ def build(name: str, sources: Path = SOURCES, folder: Path = LIBRARIES) -> Path:
 
 
 def build_all() -> list[Path]:
+    """A compiler too old for a 16-bit format costs only that format."""
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(build, instruction_sets()))
+        narrow = {name: pool.submit(build, name) for name in narrow_sets()}
+        libraries = list(pool.map(build, instruction_sets()))
+    for name, job in narrow.items():
+        try:
+            libraries.append(job.result())
+        except BuildError:
+            print(f"This compiler cannot build the {name} kernels.", file=sys.stderr)
+    return libraries
 
 
 def compile_library(arguments: list[str], library: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fugaku_llm.kernels import native
+from fugaku_llm.kernels import build, native
 from fugaku_llm.kernels.arena import Arena
 from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.plain import HeadNorm
@@ -49,8 +49,13 @@ class Library:
     ) -> None:
         supported = native.supported_instruction_sets()
         self.instruction_set = instruction_set or supported[0]
+        self.number_format = build.number_format(self.instruction_set)
+        if self.number_format != "fp32":
+            supported += native.supported_instruction_sets(narrow=True)
         if self.instruction_set not in supported:
             raise ValueError(f"This processor runs {supported}, not {instruction_set}")
+        self.activation = torch.float32 if self.number_format == "fp32" else torch.bfloat16
+        """The type of what passes from a norm or a product to a product or attention."""
         self._c = native.load(self.instruction_set)
         defaults = native.Blocks()
         self._c.fk_default_blocks(defaults)
@@ -63,6 +68,16 @@ class Library:
         self.vector_bits: int = self._c.fk_vector_bits()
         self._context = native.Context(threads, native.Blocks(**self.blocks))
         self.empty = Arena().empty
+
+    def empty_activation(self, *shape: int) -> Tensor:
+        return self.empty(*shape, dtype=self.activation)
+
+    def _activation(self, x: Tensor | None, *shape: int) -> int | None:
+        return _dense(x, *shape, dtype=self.activation)
+
+    def _type_of(self, x: Tensor) -> torch.dtype:
+        """A product's matrices may each be floats or activations."""
+        return self.activation if x.dtype is self.activation else torch.float32
 
     def multiply_adds(self) -> float:
         """Keep every thread's arithmetic units full for a few milliseconds. Returns the FLOP."""
@@ -80,7 +95,7 @@ class Library:
         k, n = b.shape
         panels = self.empty(self._c.fk_packed_bytes(self._context, k, n) // 4)
         b = _strided(b)
-        self._c.fk_pack(self._context, k, n, _matrix(b), panels.data_ptr())
+        self._c.fk_pack(self._context, k, n, _matrix(b, self._type_of(b)), panels.data_ptr())
         return Packed(panels, (k, n))
 
     def gemm(
@@ -101,25 +116,28 @@ class Library:
         (m, k), n = a.shape, b.shape[1]
         if b.shape[0] != k:
             raise ValueError(f"Cannot multiply {tuple(a.shape)} by {tuple(b.shape)}")
-        out = self.empty(m, n) if out is None else out
+        if out is None:
+            out = self.empty(m, n) if activated is None else self.empty_activation(m, n)
+        dtype = self._type_of(out) if activated is None else self.activation
         a = _strided(a)
-        left = _matrix(a)
+        left = _matrix(a, self._type_of(a))
         if row_sums is not None and left.layout == native.PLAIN:
-            row_sums += a.sum(1)
+            row_sums += a.sum(1, dtype=torch.float32)
             row_sums = None
         if isinstance(b, Packed):
             right = native.Matrix(b.panels.data_ptr(), 0, native.PACKED)
         else:
             b = _strided(b)
-            right = _matrix(b)
+            right = _matrix(b, self._type_of(b))
         if activated is not None and not out.is_contiguous():
             raise ValueError("An activation needs a contiguous output")
         if (grad_gate is None) != (gate is None or preactivation is None):
             raise ValueError("A gate has a gradient exactly when there is a preactivation")
         product = native.Product(
-            *(m, n, k, left, right, *_rows(out, m, n), _dense(bias, n), *_rows(addend, m, n)),
-            *(_dense(activated, m, n), _dense(preactivation, m, n), _dense(row_sums, m)),
-            *(_dense(gate, m, n), _dense(grad_gate, m, n)),
+            *(m, n, k, left, right, *_rows(out, m, n, dtype), dtype is torch.bfloat16),
+            *(_dense(bias, n), *_rows(addend, m, n, dtype), self._activation(activated, m, n)),
+            *(self._activation(preactivation, m, n), _dense(row_sums, m)),
+            *(self._activation(gate, m, n), self._activation(grad_gate, m, n)),
         )
         self._c.fk_gemm(self._context, product)
         return out
@@ -129,7 +147,7 @@ class Library:
     ) -> tuple[Tensor, Tensor]:
         """The output, and each query's log-sum-exp."""
         batch, length, features = qkv.shape
-        out = self.empty(batch, length, features // heads.slots * heads.count)
+        out = self.empty_activation(batch, length, features // heads.slots * heads.count)
         log_sums = self.empty(batch, heads.count, length)
         self._attend(self._c.fk_attention_forward, qkv, out, log_sums, heads, dropout)
         return out, log_sums
@@ -144,8 +162,8 @@ class Library:
         dropout: Dropout | None,
     ) -> Tensor:
         """For a query, a key and a value in each head: `rotate_gradient` sums over groups."""
-        grad_heads = self.empty(*out.shape[:2], 3 * out.shape[2])
-        gradients = _dense(grad, *out.shape), grad_heads.data_ptr()
+        grad_heads = self.empty_activation(*out.shape[:2], 3 * out.shape[2])
+        gradients = self._activation(grad, *out.shape), grad_heads.data_ptr()
         self._attend(self._c.fk_attention_backward, qkv, out, log_sums, heads, dropout, *gradients)
         return grad_heads
 
@@ -164,16 +182,18 @@ class Library:
         keys = dropout.attention_keys(batch, count, length) if dropout else None
         attention = native.Attention(
             *(batch, length, count, size, heads.group, window),
-            _dense(qkv, batch, length, heads.slots * size),
-            *(_dense(out, batch, length, count * size), _dense(log_sums, batch, count, length)),
+            self._activation(qkv, batch, length, heads.slots * size),
+            self._activation(out, batch, length, count * size),
+            _dense(log_sums, batch, count, length),
             _mask(dropout, keys),
         )
         kernel(self._context, attention, *gradients)
 
     def rotate(self, qkv: Tensor, heads: Heads, rotation: Tensor, norm: HeadNorm | None) -> Tensor:
         """A copy of `qkv` whose queries and keys are normalised, if asked, and turned."""
-        rotated = self.empty(*qkv.shape)
-        self._c.fk_rotate(self._context, _rotary(qkv, heads, rotation, norm), rotated.data_ptr())
+        rotated = self.empty_activation(*qkv.shape)
+        rotary = self._rotary(qkv, heads, rotation, norm)
+        self._c.fk_rotate(self._context, rotary, rotated.data_ptr())
         return rotated
 
     def rotate_gradient(
@@ -187,17 +207,35 @@ class Library:
         grad_key_weight: Tensor | None = None,
     ) -> Tensor:
         """The gradient for `qkv`, whose values only a norm reads. Its weights' are added to."""
-        grad_qkv, rotary = self.empty(*qkv.shape), _rotary(qkv, heads, rotation, norm)
-        grad = _dense(grad_heads, rotary.batch, rotary.time, 3 * heads.count * rotary.size)
+        grad_qkv = self.empty_activation(*qkv.shape)
+        rotary = self._rotary(qkv, heads, rotation, norm)
+        grad = self._activation(
+            grad_heads, rotary.batch, rotary.time, 3 * heads.count * rotary.size
+        )
         sums = _dense(grad_query_weight, rotary.size), _dense(grad_key_weight, rotary.size)
         self._c.fk_rotate_backward(self._context, rotary, grad, grad_qkv.data_ptr(), *sums)
         return grad_qkv
+
+    def _rotary(
+        self, qkv: Tensor, heads: Heads, rotation: Tensor, norm: HeadNorm | None
+    ) -> native.Rotary:
+        batch, length, features = qkv.shape
+        size = features // heads.slots
+        if size % 2:
+            raise ValueError(f"RoPE turns pairs, so it needs an even head size, not {size}")
+        return native.Rotary(
+            *(batch, length, heads.count // heads.group, heads.group, size),
+            self._activation(qkv, batch, length, heads.slots * size),
+            _dense(rotation, length, 2, size // 2),
+            *((_dense(norm.query, size), _dense(norm.key, size), norm.eps) if norm else ()),
+        )
 
     def norm(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, eps: float
     ) -> tuple[Tensor, Tensor]:
         """LayerNorm, or RMSNorm without a bias. Also each row's inverse deviation and any mean."""
-        y, moments = self.empty(*x.shape), self.empty(1 + (bias is not None), x.shape[:-1].numel())
+        y = self.empty_activation(*x.shape)
+        moments = self.empty(1 + (bias is not None), x.shape[:-1].numel())
         norm = _norm(x, weight, moments)
         self._c.fk_norm_forward(self._context, norm, _dense(bias, norm.width), eps, y.data_ptr())
         return y, moments
@@ -215,7 +253,7 @@ class Library:
         grad_x, norm = self.empty(*x.shape), _norm(x, weight, moments)
         sums = _dense(grad_weight, norm.width), _dense(grad_bias, norm.width)
         self._c.fk_norm_backward(
-            self._context, norm, _dense(grad, *x.shape), grad_x.data_ptr(), *sums
+            self._context, norm, self._activation(grad, *x.shape), grad_x.data_ptr(), *sums
         )
         return grad_x
 
@@ -232,7 +270,10 @@ class Library:
         return y
 
     def exponentiate_rows(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """Replace each row by exp(row - its maximum). Returns the maxima and the new rows' sums."""
+        """Replace each row by exp(row - its maximum). Returns the maxima and the new rows' sums.
+
+        The new rows are activations, which `exponentials` gives.
+        """
         rows, width = logits.shape
         maxima, sums = self.empty(rows), self.empty(rows)
         results = maxima.data_ptr(), sums.data_ptr()
@@ -240,6 +281,9 @@ class Library:
             self._context, rows, width, *_rows(logits, rows, width), *results
         )
         return maxima, sums
+
+    def exponentials(self, logits: Tensor) -> Tensor:
+        return logits.view(self.activation)[:, : logits.shape[1]]
 
     def sum_of_squares(self, x: Tensor) -> float:
         return self._c.fk_sum_of_squares(self._context, x.numel(), _dense(x, *x.shape))
@@ -252,10 +296,10 @@ class Library:
         self._c.fk_adamw_update(self._context, settings, weight.numel(), *addresses)
 
 
-def _address(x: Tensor, shape: tuple[int, ...]) -> int:
-    if x.dtype is not torch.float32 or not x.is_cpu or x.shape != shape:
+def _address(x: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> int:
+    if x.dtype is not dtype or not x.is_cpu or x.shape != shape:
         raise ValueError(
-            f"Expected fp32 {shape} on the CPU, not {x.dtype} {tuple(x.shape)} on {x.device}"
+            f"Expected {dtype} {shape} on the CPU, not {x.dtype} {tuple(x.shape)} on {x.device}"
         )
     # PyTorch gives an empty tensor the null address, which C would take for an absent one.
     return x.data_ptr() or _NOTHING.data_ptr()
@@ -264,31 +308,33 @@ def _address(x: Tensor, shape: tuple[int, ...]) -> int:
 _NOTHING = torch.empty(1)
 
 
-def _dense(x: Tensor | None, *shape: int) -> int | None:
+def _dense(x: Tensor | None, *shape: int, dtype: torch.dtype = torch.float32) -> int | None:
     if x is None:
         return None
     if not x.is_contiguous():
         raise ValueError(f"The kernels need a contiguous tensor, not strides {x.stride()}")
-    return _address(x, shape)
+    return _address(x, shape, dtype)
 
 
-def _rows(x: Tensor | None, rows: int, width: int) -> tuple[int | None, int]:
+def _rows(
+    x: Tensor | None, rows: int, width: int, dtype: torch.dtype = torch.float32
+) -> tuple[int | None, int]:
     if x is None:
         return None, 0
     if x.stride(1) != 1 and width > 1 and rows:
         raise ValueError(f"The kernels need contiguous rows, not strides {x.stride()}")
-    return _address(x, (rows, width)), x.stride(0)
+    return _address(x, (rows, width), dtype), x.stride(0)
 
 
 def _strided(x: Tensor) -> Tensor:
     return x if 1 in x.stride() else x.contiguous()
 
 
-def _matrix(x: Tensor) -> native.Matrix:
-    address = _address(x, x.shape)
+def _matrix(x: Tensor, dtype: torch.dtype) -> native.Matrix:
+    address, narrow = _address(x, x.shape, dtype), dtype is torch.bfloat16
     if x.stride(0) == 1 and x.stride(1) != 1:
-        return native.Matrix(address, x.stride(1), native.TRANSPOSED)
-    return native.Matrix(address, x.stride(0), native.PLAIN)
+        return native.Matrix(address, x.stride(1), native.TRANSPOSED, narrow)
+    return native.Matrix(address, x.stride(0), native.PLAIN, narrow)
 
 
 def _mask(dropout: Dropout | None, keys: Tensor | None) -> native.Mask:
@@ -302,15 +348,3 @@ def _norm(x: Tensor, weight: Tensor, moments: Tensor) -> native.Norm:
     mean = _dense(moments[1], rows) if len(moments) > 1 else None
     inputs = _dense(x, *x.shape), _dense(weight, width)
     return native.Norm(rows, width, *inputs, mean, _dense(moments[0], rows))
-
-
-def _rotary(qkv: Tensor, heads: Heads, rotation: Tensor, norm: HeadNorm | None) -> native.Rotary:
-    batch, length, features = qkv.shape
-    size = features // heads.slots
-    if size % 2:
-        raise ValueError(f"RoPE turns pairs, so it needs an even head size, not {size}")
-    return native.Rotary(
-        *(batch, length, heads.count // heads.group, heads.group, size),
-        *(_dense(qkv, batch, length, heads.slots * size), _dense(rotation, length, 2, size // 2)),
-        *((_dense(norm.query, size), _dense(norm.key, size), norm.eps) if norm else ()),
-    )

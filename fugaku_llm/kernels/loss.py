@@ -54,7 +54,8 @@ class LinearCrossEntropy(torch.autograd.Function):
             ids = ids[ours]
             logits = buffer[: len(rows), :count]
             library.gemm(rows, weights.operand(weight, transposed=True, rows=count), logits)
-            picked = shares.new_zeros(len(rows)).index_put_((ours,), logits[ours, ids])
+            right = logits[ours, ids]
+            picked = shares.new_zeros(len(rows)).index_put_((ours,), right)
             maxima, sums = library.exponentiate_rows(logits)
             if group is not None and group.size() > 1:
                 # Ranks weigh their words against each other by logarithms, too coarse in fp32.
@@ -66,7 +67,11 @@ class LinearCrossEntropy(torch.autograd.Function):
             # The logits' gradient is factors * (logits - totals * one-hot). Applying the factors
             # to the narrow operands saves another pass over the logits.
             totals = (log_sums - maxima).clamp(max=_NEGLIGIBLE_GAP).exp().float()
-            logits[ours, ids] -= totals[ours]
+            logits = library.exponentials(logits)
+            # A likely word's term nearly cancels, which its rounded value would not survive.
+            rounded = logits.dtype is not torch.float32
+            terms = (right - maxima[ours]).exp() if rounded else logits[ours, ids]
+            logits[ours, ids] = (terms - totals[ours]).to(logits.dtype)
             factors = (shares[tile] / totals)[:, None]
             grad_rows, grad_words = grad_x.flatten(0, -2)[tile], grad_weight[:count]
             library.gemm(logits, weights.operand(weight, transposed=False, rows=count), grad_rows)
@@ -75,6 +80,7 @@ class LinearCrossEntropy(torch.autograd.Function):
             library.gemm(logits.T, scaled, grad_words, addend=grad_words if begin else None)
         if differentiate:
             ctx.weights, ctx.weight, ctx.gradients = weights, weight, (grad_x, grad_weight)
+            ctx.dtype = x.dtype
         return (losses * shares).sum()
 
     @staticmethod
@@ -91,4 +97,6 @@ class LinearCrossEntropy(torch.autograd.Function):
         else:
             total = grad_weight if scale == 1 else grad_weight.mul_(scale)
         grad_x = grad_x if scale == 1 else grad_x.mul_(scale)
+        if ctx.dtype is not grad_x.dtype:
+            grad_x = ctx.weights.library.empty(*grad_x.shape, dtype=ctx.dtype).copy_(grad_x)
         return None, grad_x, ctx.weights.deliver(weight, total), *[None] * 4

@@ -27,7 +27,7 @@ class Context(Structure):
 
 
 class Matrix(Structure):
-    _fields_ = (("data", pointer), *_fields(c_int64, "stride layout"))
+    _fields_ = (("data", pointer), *_fields(c_int64, "stride layout narrow"))
 
 
 class Product(Structure):
@@ -35,7 +35,7 @@ class Product(Structure):
         *_fields(c_int64, "m n k"),
         *_fields(Matrix, "a b"),
         ("c", pointer),
-        ("c_stride", c_int64),
+        *_fields(c_int64, "c_stride c_narrow"),
         *_fields(pointer, "bias addend"),
         ("addend_stride", c_int64),
         *_fields(pointer, "activated preactivation row_sums gate grad_gate"),
@@ -114,12 +114,13 @@ def load(instruction_set: str) -> ctypes.CDLL:
     return library
 
 
-def supported_instruction_sets() -> list[str]:
-    """Those that this processor runs, fastest first."""
+def supported_instruction_sets(narrow: bool = False) -> list[str]:
+    """Those that this processor runs, fastest first: with fp32 products, or with 16-bit ones."""
     from fugaku_llm.kernels import build
 
     supports = load("portable").fk_cpu_supports
-    return [name for name in build.instruction_sets() if supports(name.encode())]
+    names = build.narrow_sets() if narrow else build.instruction_sets()
+    return [name for name in names if supports(name.encode())]
 
 
 def _check_status(status: int, function: Any, arguments: Any) -> int:

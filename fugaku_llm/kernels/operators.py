@@ -20,6 +20,7 @@ def _save(ctx: Any, weights: WeightCache, parameters: Tensors, *activations: Ten
     # They are saved too, so that autograd notices one that changes in between.
     ctx.weights, ctx.parameters = weights, parameters
     *others, x = activations
+    ctx.input = x.shape, x.dtype
     origin = x if x._base is None else x._base  # Tensor parallelism passes a view.
     version, recipe = getattr(origin, "normalised_from", (None, []))
     intact = x.shape == origin.shape and origin._version == version
@@ -42,8 +43,11 @@ def _project(
     residual: Tensor | None = None,
     activated: Tensor | None = None,
     gate: Tensor | None = None,
+    inner: bool = False,
 ) -> Tensor:
-    y = weights.library.empty(*x.shape[:-1], len(weight))
+    """The result is fp32, unless it is `inner`: read by nothing but our own kernels."""
+    empty = weights.library.empty_activation if inner else weights.library.empty
+    y = empty(*x.shape[:-1], len(weight))
     weights.library.gemm(
         x.flatten(0, -2),
         weights.operand(weight, transposed=True),
@@ -56,10 +60,9 @@ def _project(
     return y
 
 
-def _input_gradient(
-    weights: WeightCache, grad: Tensor, weight: Tensor, shape: torch.Size
-) -> Tensor:
-    grad_x = weights.library.empty(*shape)
+def _input_gradient(ctx: Any, grad: Tensor, weight: Tensor) -> Tensor:
+    weights, (shape, dtype) = ctx.weights, ctx.input
+    grad_x = weights.library.empty(*shape, dtype=dtype)
     weights.library.gemm(grad, weights.operand(weight, transposed=False), grad_x.flatten(0, -2))
     return grad_x
 
@@ -84,19 +87,20 @@ class Linear(torch.autograd.Function):
         weight: Tensor,
         bias: Tensor | None,
         residual: Tensor | None,
+        inner: bool,
     ) -> Tensor:
         _save(ctx, weights, (weight, bias), x)
-        return _project(weights, x, weight, bias, residual)
+        return _project(weights, x, weight, bias, residual, inner=inner)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Tensors:
         (weight, bias), (x,) = ctx.parameters, _activations(ctx)
         rows = grad.flatten(0, -2)
-        parameters, shape = _parameter_gradients(ctx.weights, rows, x, weight, bias), x.shape
+        parameters = _parameter_gradients(ctx.weights, rows, x, weight, bias)
         del x  # If it was recomputed, its gradient takes its place.
-        grad_x = _input_gradient(ctx.weights, rows, weight, shape)
-        return None, grad_x, *parameters, grad if ctx.needs_input_grad[-1] else None
+        grad_x = _input_gradient(ctx, rows, weight)
+        return None, grad_x, *parameters, grad if ctx.needs_input_grad[-2] else None, None
 
 
 class Mlp(torch.autograd.Function):
@@ -113,8 +117,9 @@ class Mlp(torch.autograd.Function):
         down_bias: Tensor | None,
         residual: Tensor | None,
     ) -> Tensor:
-        hidden = weights.library.empty(*x.shape[:-1], len(up_weight))
-        preactivation = _project(weights, x, up_weight, up_bias, activated=hidden.flatten(0, -2))
+        hidden = weights.library.empty_activation(*x.shape[:-1], len(up_weight))
+        activated = hidden.flatten(0, -2)
+        preactivation = _project(weights, x, up_weight, up_bias, activated=activated, inner=True)
         _save(ctx, weights, (up_weight, up_bias, down_weight, down_bias), preactivation, x)
         return _project(weights, hidden, down_weight, down_bias, residual)
 
@@ -125,7 +130,7 @@ class Mlp(torch.autograd.Function):
         preactivation, x = _activations(ctx)
         weights: WeightCache = ctx.weights
         rows, preactivation = grad.flatten(0, -2), preactivation.flatten(0, -2)
-        hidden = weights.library.empty(*preactivation.shape)
+        hidden = weights.library.empty_activation(*preactivation.shape)
         grad_hidden = weights.library.gemm(
             rows,
             weights.operand(down_weight, transposed=False),
@@ -134,9 +139,9 @@ class Mlp(torch.autograd.Function):
         )
         down = _parameter_gradients(weights, rows, hidden, down_weight, down_bias)
         del hidden
-        up, shape = _parameter_gradients(weights, grad_hidden, x, up_weight, up_bias), x.shape
+        up = _parameter_gradients(weights, grad_hidden, x, up_weight, up_bias)
         del x
-        grad_x = _input_gradient(weights, grad_hidden, up_weight, shape)
+        grad_x = _input_gradient(ctx, grad_hidden, up_weight)
         return None, grad_x, *up, *down, grad if ctx.needs_input_grad[-1] else None
 
 
@@ -156,9 +161,10 @@ class GatedMlp(torch.autograd.Function):
         down_bias: Tensor | None,
         residual: Tensor | None,
     ) -> Tensor:
-        gate = _project(weights, x, gate_weight, gate_bias).flatten(0, -2)
-        hidden = weights.library.empty(*x.shape[:-1], len(up_weight))
-        up = _project(weights, x, up_weight, up_bias, activated=hidden.flatten(0, -2), gate=gate)
+        gate = _project(weights, x, gate_weight, gate_bias, inner=True).flatten(0, -2)
+        hidden = weights.library.empty_activation(*x.shape[:-1], len(up_weight))
+        activated = hidden.flatten(0, -2)
+        up = _project(weights, x, up_weight, up_bias, activated=activated, gate=gate, inner=True)
         parameters = gate_weight, gate_bias, up_weight, up_bias, down_weight, down_bias
         _save(ctx, weights, parameters, gate, up.flatten(0, -2), x)
         return _project(weights, hidden, down_weight, down_bias, residual)
@@ -170,7 +176,7 @@ class GatedMlp(torch.autograd.Function):
         gate, up, x = _activations(ctx)
         weights: WeightCache = ctx.weights
         library, rows = weights.library, grad.flatten(0, -2)
-        hidden, grad_gate = library.empty(*up.shape), library.empty(*up.shape)
+        hidden, grad_gate = library.empty_activation(*up.shape), library.empty_activation(*up.shape)
         grad_up = library.gemm(
             rows,
             weights.operand(down_weight, transposed=False),
@@ -183,9 +189,8 @@ class GatedMlp(torch.autograd.Function):
         del hidden
         of_up = _parameter_gradients(weights, grad_up, x, up_weight, up_bias)
         of_gate = _parameter_gradients(weights, grad_gate, x, gate_weight, gate_bias)
-        shape = x.shape
         del x
-        grad_x = _input_gradient(weights, grad_up, up_weight, shape)
+        grad_x = _input_gradient(ctx, grad_up, up_weight)
         total = grad_x.flatten(0, -2)
         library.gemm(grad_gate, weights.operand(gate_weight, transposed=False), total, addend=total)
         return None, grad_x, *of_gate, *of_up, *of_down, grad if ctx.needs_input_grad[-1] else None

@@ -46,6 +46,10 @@ class Kernels:
         y = F.linear(x, weight, bias)
         return y if residual is None else y + residual
 
+    def attention_input(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """`linear` for queries, keys and values, which may be kept in 16 bits."""
+        return self.linear(x, weight, bias)
+
     def mlp(
         self,
         x: Tensor,

@@ -16,11 +16,13 @@ def select_kernels(
     dtype: torch.dtype,
     device: torch.device | str,
     threads: int,
+    instruction_set: str | None = None,
     keep_packed: bool = True,
     accumulate_in_place: bool = False,
 ) -> Kernels:
     """The operators for a run. Their description says which were chosen, and why.
 
+    `instruction_set` may name one with 16-bit products, whose weights are still fp32.
     `keep_packed` holds two packed copies of each weight until `weights_changed`, which pays when
     several micro-batches use them. `accumulate_in_place` lets backward write parameters' `.grad`
     itself, so `torch.autograd.grad` and hooks on those parameters no longer see the gradients.
@@ -31,8 +33,8 @@ def select_kernels(
         return Kernels(f"PyTorch's (the tuned kernels run on CPUs, not on {kind})")
     if dtype != torch.float32:
         precision = str(dtype).removeprefix("torch.")
-        return Kernels(f"PyTorch's (the tuned kernels compute in float32, not in {precision})")
-    library, details = tuned_library(threads)
+        return Kernels(f"PyTorch's (the tuned kernels take weights in float32, not in {precision})")
+    library, details = tuned_library(threads, instruction_set)
     if library.instruction_set == "portable":
         details += "; this processor has no instruction set that the kernels are tuned for"
     return TunedKernels(
@@ -43,6 +45,6 @@ def select_kernels(
     )
 
 
-def measure_peak(threads: int) -> float:
-    """The fp32 multiply-add peak of that many threads, in FLOP/s."""
-    return Library(threads).measure_peak()
+def measure_peak(threads: int, instruction_set: str | None = None) -> float:
+    """The multiply-add peak of that many threads, in FLOP/s. By default in fp32."""
+    return Library(threads, instruction_set).measure_peak()

@@ -46,7 +46,13 @@ class TunedKernels(Kernels):
     def linear(
         self, x: Tensor, weight: Tensor, bias: Tensor | None = None, residual: Tensor | None = None
     ) -> Tensor:
-        return operators.Linear.apply(self._weights, *_dense(x, weight, bias, residual))
+        return operators.Linear.apply(self._weights, *_dense(x, weight, bias, residual), False)
+
+    def attention_input(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return operators.Linear.apply(self._weights, *_dense(x, weight, bias), None, True)
+
+    def _activation(self, x: Tensor) -> Tensor:
+        return (x.to(self.library.activation) if x.dtype is torch.float32 else x).contiguous()
 
     def mlp(
         self,
@@ -66,7 +72,7 @@ class TunedKernels(Kernels):
         return operators.GatedMlp.apply(self._weights, *_dense(x, *gate, *up, *down, residual))
 
     def attention(self, qkv: Tensor, heads: int, dropout: Dropout | None = None) -> Tensor:
-        return operators.Attention.apply(self.library, qkv.contiguous(), Heads(heads), dropout)
+        return operators.Attention.apply(self.library, self._activation(qkv), Heads(heads), dropout)
 
     def rotary_attention(
         self,
@@ -84,7 +90,12 @@ class TunedKernels(Kernels):
         grouped = Heads(heads, heads // kv_heads, window)
         head_norm = (*_dense(norm.query, norm.key), norm.eps) if norm else ()
         return operators.RotaryAttention.apply(
-            self._weights, qkv.contiguous(), grouped, rotation.contiguous(), dropout, *head_norm
+            self._weights,
+            self._activation(qkv),
+            grouped,
+            rotation.contiguous(),
+            dropout,
+            *head_norm,
         )
 
     def dropout_add(

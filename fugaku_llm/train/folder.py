@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, SerializeAsAny
 
 from fugaku_llm.config.base import Record
+from fugaku_llm.kernels.build import number_format
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.families import architecture_of
 from fugaku_llm.store import read_json, write_json
@@ -28,6 +29,20 @@ class RunFacts(Record):
     """Runs that share it draw the same sequence of samples."""
     first_sample: int
     settings: dict[str, Any]
+
+
+class PrecisionChoice(Record):
+    """What `train.precision: auto` took for the steps after `step`."""
+
+    step: int
+    instruction_set: str | None
+    """None for fp32."""
+    speedups: dict[str, float]
+    """Each 16-bit candidate's measured speed over fp32's."""
+
+    def __str__(self) -> str:
+        name = self.instruction_set
+        return f"{number_format(name)} products on {name}" if name else "fp32"
 
 
 @dataclass(frozen=True)
@@ -65,6 +80,15 @@ class RunFolder:
 
     def write_facts(self, facts: RunFacts) -> None:
         write_json(self.description, facts.model_dump(mode="json"))
+
+    def precision_choices(self) -> list[PrecisionChoice]:
+        """Oldest first. There are several only if the run moved to another kind of processor."""
+        path = self.path / "precision.json"
+        choices = read_json(path)["choices"] if path.exists() else []
+        return [PrecisionChoice.model_validate(choice) for choice in choices]
+
+    def write_precision_choices(self, choices: list[PrecisionChoice]) -> None:
+        write_json(self.path / "precision.json", {"choices": [c.model_dump() for c in choices]})
 
     def outcome(self) -> dict[str, Any] | None:
         """Why the last launch ended before the last step: its `state` and `message`."""

@@ -17,6 +17,7 @@ from fugaku_llm.train.checkpoints.manager import CheckpointManager
 from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.machine import peak_memory_bytes, precision_warning
 from fugaku_llm.train.metrics import MetricsWriter, read_metrics
+from fugaku_llm.train.precision import agree_on_products
 from fugaku_llm.train.rank_sync import from_rank_zero
 from fugaku_llm.train.save_timer import SaveTimer
 from fugaku_llm.train.software import describe_software
@@ -35,12 +36,14 @@ class Loop:
         if self._leads:
             self._claim_folder()
         self._architecture, self._data = task.open()
+        self._products = agree_on_products(settings.train, task.folder)
         self._trainer = Trainer(
             self._architecture,
             settings.train,
             settings.parallel,
             settings.model.dropout,
             uneven=self._data.uneven,
+            instruction_set=self._products,
         )
         self._checkpoints = CheckpointManager(
             self._trainer,
@@ -71,7 +74,7 @@ class Loop:
         log.info(
             "Training %s parameters in %s for %s steps of %s tokens, on %s, ZeRO %d.",
             f"{self._architecture.parameters:,}",
-            train.precision,
+            "mixed precision" if self._products else train.precision.replace("auto", "fp32"),
             f"{self._trainer.schedule.steps:,}",
             f"{train.global_batch * self._architecture.context:,}",
             parallel,
@@ -83,7 +86,7 @@ class Loop:
         log.info("Collectives: %s.", self._rank.collectives)
         log.info("Software: %s.", describe_software("torch", "deepspeed"))
         if train.device == "cpu":
-            self._peak = measure_peak(train.threads) * parallel.ranks
+            self._peak = measure_peak(train.threads, self._products) * parallel.ranks
             if warning := precision_warning(train.precision, DTYPES[train.precision]):
                 log.warning("%s", warning)
 

@@ -34,14 +34,15 @@ def _product_seconds(dtype: torch.dtype) -> float:
     return min(times)
 
 
+def time_over_fp32(dtype: torch.dtype) -> float:
+    """Of PyTorch's products. A CPU's flags do not tell whether it has fast code for them."""
+    return _product_seconds(dtype) / _product_seconds(torch.float32)
+
+
 def precision_warning(precision: str, dtype: torch.dtype) -> str | None:
-    """Timed, since a CPU's flags do not tell whether PyTorch has fast code for it."""
-    if dtype == torch.float32:
-        return None
-    factor = _product_seconds(dtype) / _product_seconds(torch.float32)
-    if factor < _SLOW_FACTOR:
+    if dtype == torch.float32 or (factor := time_over_fp32(dtype)) < _SLOW_FACTOR:
         return None
     return (
         f"train.precision: on this CPU, {precision} matrix products take {factor:.0f} times as "
-        "long as fp32. Use fp32 unless memory is the limit."
+        "long as fp32. Use auto or fp32 unless memory is the limit."
     )

@@ -21,7 +21,13 @@ from fugaku_llm.train.engine.pipeline import PipelineEngine
 from fugaku_llm.train.engine.plain import PlainEngine
 from fugaku_llm.train.learning_rate import LearningRateSchedule
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DTYPES = {
+    "fp32": torch.float32,
+    "auto": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+}
+"""Of the weights."""
 
 
 def _inputs_and_targets(sample: np.ndarray) -> np.ndarray:
@@ -52,10 +58,12 @@ class Trainer:
         ranks: TensorGroup | None = None,
         *,
         uneven: bool = False,
+        instruction_set: str | None = None,
     ) -> None:
         """`ranks` stands in for absent tensor ranks, to time one rank's share of a model.
 
         `uneven` says that samples differ in how many of their targets are scored.
+        `instruction_set` is the one that `precision: auto` chose, if it has 16-bit products.
         """
         dtype = DTYPES[train.precision]
         self._size = micro_batch_size(train, parallel)
@@ -65,6 +73,7 @@ class Trainer:
             dtype=dtype,
             device=train.device,
             threads=train.threads,
+            instruction_set=instruction_set,
             accumulate_in_place=parallel.zero == 1,
             # With one micro-batch a step, a packed weight would be used once.
             keep_packed=parallel.zero < 3 and self._count > 1,

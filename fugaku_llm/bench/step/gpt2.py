@@ -7,6 +7,17 @@ from torch import Tensor, nn
 from fugaku_llm.bench.compute import Shape
 
 
+def _by_kind(shape: Shape, name: str, values: Tensor) -> Tensor:
+    """Our queries, keys and values go head by head. The peers have all the queries first."""
+    if "qkv" not in name:
+        return values
+    return (
+        values.unflatten(0, (shape.model.heads // shape.tensor, 3, -1))
+        .transpose(0, 1)
+        .flatten(0, 2)
+    )
+
+
 class _LeanBlock(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -32,9 +43,12 @@ class LeanGPT(nn.Module):
         self.positions = nn.Parameter(torch.zeros(model.context, model.hidden))
         blocks = (_LeanBlock(shape) for _ in range(model.layers))
         self.body = nn.Sequential(*blocks, nn.LayerNorm(model.hidden))
-        for parameter in self.parameters():
-            if parameter.dim() == 2:
-                nn.init.normal_(parameter, std=0.02)
+
+    @staticmethod
+    def renamed(shape: Shape, name: str, values: Tensor) -> dict[str, Tensor]:
+        name = name.replace("blocks", "body").replace("final_norm", f"body.{shape.model.layers}")
+        name = ".".join(name.replace("tokens", "tokens_weight").rsplit("_", 1))
+        return {name: _by_kind(shape, name, values)}
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         x = self.body(self.tokens(inputs) + self.positions)
@@ -69,6 +83,11 @@ class TransformersGPT(nn.Module):
             block.attn.c_attn = Conv1D(*reversed(sizes["qkv"]))
             block.attn.c_proj = Conv1D(*reversed(sizes["out"]))
             block.attn.split_size = sizes["out"][0]
+
+    @staticmethod
+    def renamed(shape: Shape, name: str, values: Tensor) -> dict[str, Tensor]:
+        (piece,), values = shape.model.pieces(name), _by_kind(shape, name, values)
+        return {f"gpt.{piece.name}": values.t() if piece.transposed else values}
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         return F.cross_entropy(self.gpt(inputs).logits.flatten(0, 1), targets.flatten())

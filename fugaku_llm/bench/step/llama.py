@@ -54,14 +54,18 @@ class LeanLlama(nn.Module):
         speeds = model.rope.rope_theta ** -(torch.arange(0, model.head_size, 2) / model.head_size)
         angles = torch.arange(model.context)[:, None, None] * speeds
         self.cos, self.sin = angles.cos(), angles.sin()
-        for parameter in self.parameters():
-            if parameter.dim() == 2:
-                nn.init.normal_(parameter, std=0.02)
+
+    @staticmethod
+    def renamed(shape: Shape, name: str, values: Tensor) -> dict[str, Tensor]:
+        pieces = TransformersLlama.renamed(shape, name, values).values()
+        return {f"{name.removesuffix('_weight')}.weight": torch.cat(list(pieces))}
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        x = self.tokens(inputs)
+        x, cos, sin = self.tokens(inputs), self.cos, self.sin
+        if torch.is_autocast_enabled("cpu"):  # Otherwise queries and keys would be widened.
+            cos, sin = cos.bfloat16(), sin.bfloat16()
         for block in self.blocks:
-            x = block(x, self.cos, self.sin)
+            x = block(x, cos, sin)
         logits = F.linear(self.final_norm(x).flatten(0, 1), self.tokens.weight)
         return F.cross_entropy(logits, targets.flatten())
 
@@ -77,6 +81,13 @@ class TransformersLlama(nn.Module):
         self.llama = LlamaForCausalLM(
             LlamaConfig(**config, attn_implementation="sdpa", use_cache=False)
         ).train()
+
+    @staticmethod
+    def renamed(shape: Shape, name: str, values: Tensor) -> dict[str, Tensor]:
+        return {
+            f"llama.{piece.name}": values if piece.rows is None else values[piece.rows]
+            for piece in _own_share(shape).pieces(name)
+        }
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         # Compiled, its own forward builds a whole mask, and attention then skips nothing.

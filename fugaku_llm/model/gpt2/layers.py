@@ -28,7 +28,7 @@ class GPT2Block(Block):
     def _attention(self, x: Tensor, first_sample: Tensor) -> Tensor:
         kernels, ranks = self.kernels, self.ranks
         normed = ranks.enter(kernels.layer_norm(x, *self._pair("attention_norm")))
-        qkv = kernels.linear(normed, *self._pair("qkv"))
+        qkv = kernels.attention_input(normed, *self._pair("qkv"))
         masks = self.dropout(3 * self.index + 1, first_sample, ranks.rank * self.heads)
         mixed = kernels.attention(qkv, self.heads, masks)
         weight, bias = self._pair("out")

@@ -46,7 +46,7 @@ class LlamaBlock(Block):
 
     def _attention(self, x: Tensor, first_sample: Tensor) -> Tensor:
         kernels, ranks, model = self.kernels, self.ranks, self.model
-        qkv = kernels.linear(self._normed(x, "attention_norm"), *self._affine("qkv"))
+        qkv = kernels.attention_input(self._normed(x, "attention_norm"), *self._affine("qkv"))
         kv_heads, norm = model.kv_heads // ranks.size, None
         if model.kv_heads % ranks.size:
             qkv, kv_heads = self._regrouped(qkv)

@@ -11,74 +11,27 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "attention.h"
 #include "functions.h"
-#include "pack.h"
-#include "tile.h"
-
-typedef struct job job;
-
-/* A thread's scratch. Arrays that end in _t are [size][query]. */
-typedef struct {
-    float *query_t, *result_t, *key, *value, *scores, *top, *total;
-    uint32_t *row_keys;
-    float *grad_out_t, *query, *grad_out, *grad_scores; /* backward only */
-    int64_t floats;
-} workspace;
-
-struct job {
-    const fk_attention *attention;
-    const float *grad_out;
-    float *grad_heads;
-    void (*attend)(const job *, const workspace *, int64_t head, int64_t block);
-    int64_t window, queries, keys, query_blocks, key_blocks;
-    int64_t query_stride, size_stride; /* of scratch rows that run along queries, along a head */
-    _Atomic int64_t *next_task;
-    _Atomic int64_t *turns; /* [heads][key_blocks]: query blocks that have added their gradient */
-};
 
 static workspace lay_out(const job *j, float *scratch) {
-    int64_t used = 0, transposed = j->attention->size * j->query_stride;
+    int64_t used = 0;
     workspace w = {0};
 #define TAKE(floats) (used += (floats), scratch ? scratch + used - (floats) : NULL)
-    w.query_t = TAKE(transposed), w.result_t = TAKE(transposed);
-    w.key = TAKE(j->keys * j->size_stride), w.value = TAKE(j->keys * j->size_stride);
-    w.scores = TAKE(j->keys * j->query_stride);
+    w.result_t = TAKE(round_up(j->attention->size, TILE_ROWS) * j->query_stride);
+    w.scores = TAKE(j->key_rows * j->query_stride);
     w.top = TAKE(j->query_stride), w.total = TAKE(j->query_stride);
     w.row_keys = (uint32_t *)TAKE(j->query_stride);
-    if (j->grad_heads) {
-        w.grad_out_t = TAKE(transposed), w.grad_scores = TAKE(j->keys * j->query_stride);
-        w.query = TAKE(j->queries * j->size_stride), w.grad_out = TAKE(j->queries * j->size_stride);
-    }
+    if (j->grad_heads) w.grad_scores = TAKE(j->key_rows * j->query_stride);
+    w.operands = TAKE(operand_floats(j));
     w.floats = used;
     return w;
-}
-
-/* One head's block of queries, and the block of keys it is meeting. */
-typedef struct {
-    int64_t first_query, queries, lanes; /* lanes: queries, rounded up to whole vectors */
-    int64_t first_key, keys;
-    int64_t query_offset, key_offset, out_offset, row; /* of the head at time 0 */
-    int64_t qkv_stride, out_stride;
-    float scale;
-} block;
-
-/* How many of the block's keys the panel that holds query `i` can see. */
-INLINE int64_t visible_keys(const block *b, int64_t i) {
-    int64_t end = min(b->queries, (i / PANEL + 1) * PANEL);
-    return max(0, min(b->keys, b->first_query + end - b->first_key));
 }
 
 /* x for the queries from `i` on that see `key`, and `hidden` for the others. */
 INLINE vec causal(const block *b, int64_t key, int64_t i, vec x, float hidden) {
     int64_t blind = b->first_key + key - b->first_query - i;
     return blind > 0 ? v_where_less(lane_numbers(), v_set((float)blind), v_set(hidden), x) : x;
-}
-
-static void load_transposed(const job *j, const block *b, const float *from, int64_t stride,
-                            float *to) {
-    int64_t size = j->attention->size;
-    if (b->lanes > b->queries) memset(to, 0, size * j->query_stride * sizeof *to);
-    transpose(from, stride, b->queries, size, to, j->query_stride);
 }
 
 static block begin_block(const job *j, const workspace *w, int64_t head, int64_t index) {
@@ -91,11 +44,9 @@ static block begin_block(const job *j, const workspace *w, int64_t head, int64_t
     b.out_stride = a->heads * a->size, b.qkv_stride = a->heads / a->group * group_floats;
     b.out_offset = sample * a->time * b.out_stride + own * a->size, b.row = head * a->time;
     const int64_t group_offset = sample * a->time * b.qkv_stride + own / a->group * group_floats;
-    b.query_offset = group_offset + own % a->group * a->size;
-    b.key_offset = group_offset + a->group * a->size;
-    const float *query = a->qkv + b.query_offset + b.first_query * b.qkv_stride;
-    load_transposed(j, &b, query, b.qkv_stride, w->query_t);
-    memset(w->result_t, 0, a->size * j->query_stride * sizeof(float));
+    b.query = a->qkv + group_offset + own % a->group * a->size + b.first_query * b.qkv_stride;
+    b.key = a->qkv + group_offset + a->group * a->size;
+    memset(w->result_t, 0, round_up(a->size, TILE_ROWS) * j->query_stride * sizeof(float));
     if (a->dropout.keys)
         for (int64_t i = 0; i < b.lanes; i++)
             w->row_keys[i] = i < b.queries ? a->dropout.keys[b.row + b.first_query + i] : 0;
@@ -103,28 +54,13 @@ static block begin_block(const job *j, const workspace *w, int64_t head, int64_t
 }
 
 /* Loads the keys and values from b->first_key. False when the queries see none of them. */
-static bool load_keys(const job *j, const workspace *w, block *b) {
-    int64_t size = j->attention->size;
+static bool meet_keys(const job *j, const workspace *w, block *b) {
     b->keys = min(j->keys, b->first_query + b->queries - b->first_key);
-    if (b->keys <= 0) return false;
-    const float *row = j->attention->qkv + b->key_offset + b->first_key * b->qkv_stride;
-    copy_rows(row, b->qkv_stride, b->keys, size, w->key, j->size_stride);
-    copy_rows(row + size, b->qkv_stride, b->keys, size, w->value, j->size_stride);
-    return true;
+    if (b->keys > 0) load_keys(j, w, b);
+    return b->keys > 0;
 }
 
-/* scores[key][query] = by_key[key] . by_query_t[:, query], for the panel at query `i`. */
-static void score_panel(const job *j, const block *b, int64_t i, const float *by_key,
-                        const float *by_query_t, float *scores) {
-    tile t = {.depth = j->attention->size, .a_stride = j->size_stride, .b = by_query_t + i,
-              .b_stride = j->query_stride, .c_stride = j->query_stride};
-    for (int64_t key = 0, keys = visible_keys(b, i); key < keys; key += TILE_ROWS) {
-        t.a = by_key + key * t.a_stride, t.c = scores + key * t.c_stride + i;
-        multiply_tile(&t, min(TILE_ROWS, keys - key), min(PANEL, b->lanes - i));
-    }
-}
-
-/* Hides from that panel's queries the keys that have left their window. */
+/* Hides from the panel at query `i` the keys that have left their window. */
 static void close_window(const job *j, const block *b, int64_t i, float *scores) {
     const int64_t end = min(b->queries, i + PANEL);
     for (int64_t key = 0; key < b->keys; key++) {
@@ -135,18 +71,6 @@ static void close_window(const job *j, const block *b, int64_t i, float *scores)
             vec seeing = v_set((float)(too_late - lane));
             v_store(at, v_where_less(lane_numbers(), seeing, v_load(at), v_set(-INFINITY)));
         }
-    }
-}
-
-/* result_t[:, query] += the sum over keys of by_key[key] scores[key][query], for that panel. */
-static void mix_panel(const job *j, const block *b, int64_t i, const float *by_key,
-                      const float *scores, float *result_t) {
-    tile t = {.depth = visible_keys(b, i), .a_stride = j->size_stride, .a_transposed = true,
-              .b = scores + i, .b_stride = j->query_stride, .c_stride = j->query_stride,
-              .addend_stride = j->query_stride};
-    for (int64_t d = 0, size = j->attention->size; t.depth && d < size; d += TILE_ROWS) {
-        t.a = by_key + d, t.addend = t.c = result_t + d * t.c_stride + i;
-        multiply_tile(&t, min(TILE_ROWS, size - d), min(PANEL, b->lanes - i));
     }
 }
 
@@ -176,17 +100,20 @@ static void update_softmax(const job *j, const workspace *w, const block b, int6
         v_store(result_t + d * stride, v_mul(v_load(result_t + d * stride), decay));
 }
 
-static void attend_forward(const job *j, const workspace *w, int64_t head, int64_t index) {
+static void attend_forward(const job *j, const workspace *w, int64_t head, int64_t index,
+                           float *key_sums) {
+    (void)key_sums;
     const fk_attention *a = j->attention;
     block b = begin_block(j, w, head, index);
+    load_queries(j, w, &b, NULL);
     for (int64_t i = 0; i < b.lanes; i++) w->top[i] = -FLT_MAX, w->total[i] = 0;
-    for (; load_keys(j, w, &b); b.first_key += j->keys)
+    for (; meet_keys(j, w, &b); b.first_key += j->keys)
         for (int64_t i = 0; i < b.lanes; i += PANEL) {
-            score_panel(j, &b, i, w->key, w->query_t, w->scores);
+            score_panel(j, w, &b, i, KEYS, w->scores);
             close_window(j, &b, i, w->scores);
             for (int64_t lane = i; lane < min(b.lanes, i + PANEL); lane += LANES)
                 update_softmax(j, w, b, lane);
-            mix_panel(j, &b, i, w->value, w->scores, w->result_t);
+            mix_panel(j, w, &b, i, VALUES, w->scores);
         }
     for (int64_t i = 0; i < b.lanes; i += LANES) {
         vec inverse = v_div(v_set(1), v_load(w->total + i));
@@ -195,8 +122,7 @@ static void attend_forward(const job *j, const workspace *w, int64_t head, int64
             v_store(result, v_mul(v_load(result), inverse));
         }
     }
-    float *out = a->out + b.out_offset + b.first_query * b.out_stride;
-    transpose(w->result_t, j->query_stride, a->size, b.queries, out, b.out_stride);
+    store_result(j, w, &b, a->out + b.out_offset + b.first_query * b.out_stride, b.out_stride);
     for (int64_t i = 0; i < b.queries; i++)
         a->log_sums[b.row + b.first_query + i] = w->top[i] + logf(w->total[i]);
 }
@@ -217,28 +143,10 @@ static void differentiate_softmax(const job *j, const workspace *w, const block 
         v_store(scores + key * stride, kept);
         v_store(grad_scores + key * stride, v_mul(grad, scale));
     }
-    /* A tile of keys may reach a few rows past this panel's last visible one. */
-    for (int64_t key = keys; key < min(b.keys, keys + TILE_ROWS); key++) {
+    /* Spreading to the keys may read past this panel's last visible one. */
+    for (int64_t key = keys; key < b.keys; key++) {
         v_store(scores + key * stride, v_set(0));
         v_store(grad_scores + key * stride, v_set(0));
-    }
-}
-
-/* to[key] (+)= the sum over queries of scores[key][query] by_query[query] */
-static void spread_to_keys(const job *j, const block *b, const float *scores, const float *by_query,
-                           float *to, bool add) {
-    tile t = {.a_stride = j->query_stride, .b_stride = j->size_stride,
-              .c_stride = 3 * b->out_stride, .addend_stride = 3 * b->out_stride};
-    for (int64_t key = 0, size = j->attention->size; key < b->keys; key += TILE_ROWS) {
-        int64_t blind = max(0, b->first_key + key - b->first_query);
-        t.depth = b->queries - blind, t.a = scores + key * t.a_stride + blind;
-        for (int64_t row = key + TILE_ROWS; row < min(b->keys, key + 2 * TILE_ROWS); row++)
-            prefetch(to + row * t.c_stride, size);
-        for (int64_t d = 0; d < size; d += PANEL) {
-            t.b = by_query + blind * t.b_stride + d, t.c = to + key * t.c_stride + d;
-            t.addend = add ? t.c : NULL;
-            multiply_tile(&t, min(TILE_ROWS, b->keys - key), min(PANEL, size - d));
-        }
     }
 }
 
@@ -248,44 +156,56 @@ INLINE int64_t last_reader(const job *j, const block *b) {
     return min(j->query_blocks - 1, (last_key + j->window - 1) / j->queries);
 }
 
-static void attend_backward(const job *j, const workspace *w, int64_t head, int64_t index) {
+INLINE int64_t block_sums(const job *j) { return 2 * j->key_rows * j->size_stride; }
+INLINE int64_t head_sums(const job *j) { return j->key_blocks * block_sums(j); }
+
+/* No earlier query sees the keys at the block's own positions, so their sums are complete. */
+static void store_own_keys(const job *j, const block *b, const float *sums) {
+    const int64_t size = j->attention->size;
+    for (int64_t key = max(0, b->first_query - b->first_key); key < b->keys; key++)
+        for (side s = KEYS; s <= VALUES; s++) {
+            const float *from = sums + (s * j->key_rows + key) * j->size_stride;
+            const int64_t head = b->out_offset + (b->first_key + key) * b->out_stride;
+            fk_activation *to = j->grad_heads + 3 * head + (1 + s) * size;
+            FOR_VECTORS(size, store(to + at, n, v_load(from + at)));
+        }
+}
+
+static void attend_backward(const job *j, const workspace *w, int64_t head, int64_t index,
+                            float *key_sums) {
     const fk_attention *a = j->attention;
     block b = begin_block(j, w, head, index);
-    const int64_t size = a->size, grad_stride = 3 * b.out_stride;
     const int64_t out_offset = b.out_offset + b.first_query * b.out_stride;
-    const float *query = a->qkv + b.query_offset + b.first_query * b.qkv_stride;
-    copy_rows(query, b.qkv_stride, b.queries, size, w->query, j->size_stride);
-    copy_rows(j->grad_out + out_offset, b.out_stride, b.queries, size, w->grad_out, j->size_stride);
-    load_transposed(j, &b, w->grad_out, j->size_stride, w->grad_out_t);
+    load_queries(j, w, &b, j->grad_out + out_offset);
     for (int64_t i = b.queries; i < b.lanes; i++) w->top[i] = w->total[i] = 0;
     for (int64_t i = 0; i < b.queries; i++) {
-        const float *out = a->out + out_offset + i * b.out_stride;
-        const float *grad_out = w->grad_out + i * j->size_stride;
+        const fk_activation *out = a->out + out_offset + i * b.out_stride;
+        const fk_activation *grad_out = j->grad_out + out_offset + i * b.out_stride;
         vec sum = v_set(0);
-        FOR_VECTORS(size, sum = v_fma(load(out + at, n), v_load(grad_out + at), sum));
+        FOR_VECTORS(a->size, sum = v_fma(load(out + at, n), load(grad_out + at, n), sum));
         w->top[i] = a->log_sums[b.row + b.first_query + i], w->total[i] = sum_lanes(sum);
     }
     _Atomic int64_t *turn = j->turns + head * j->key_blocks + b.first_key / j->keys;
-    for (; load_keys(j, w, &b); b.first_key += j->keys, turn++) {
+    for (; meet_keys(j, w, &b); b.first_key += j->keys, turn++) {
         for (int64_t i = 0; i < b.lanes; i += PANEL) {
-            score_panel(j, &b, i, w->key, w->query_t, w->scores);
+            score_panel(j, w, &b, i, KEYS, w->scores);
             close_window(j, &b, i, w->scores);
-            score_panel(j, &b, i, w->value, w->grad_out_t, w->grad_scores);
+            score_panel(j, w, &b, i, VALUES, w->grad_scores);
             for (int64_t lane = i; lane < min(b.lanes, i + PANEL); lane += LANES)
                 differentiate_softmax(j, w, b, lane);
-            mix_panel(j, &b, i, w->key, w->grad_scores, w->result_t);
+            mix_panel(j, w, &b, i, KEYS, w->grad_scores);
         }
         /* Query blocks add to a key block from last to first, whichever threads hold them. Tasks
          * are handed out in that order, so the block waited for is already running. */
         const int64_t my_turn = last_reader(j, &b) - index;
         while (atomic_load_explicit(turn, memory_order_acquire) != my_turn) sched_yield();
-        float *row = j->grad_heads + 3 * b.out_offset + b.first_key * grad_stride;
-        spread_to_keys(j, &b, w->grad_scores, w->query, row + size, my_turn > 0);
-        spread_to_keys(j, &b, w->scores, w->grad_out, row + 2 * size, my_turn > 0);
+        float *sums = key_sums + b.first_key / j->keys * block_sums(j);
+        spread_to_keys(j, w, &b, KEYS, w->grad_scores, sums, my_turn > 0);
+        spread_to_keys(j, w, &b, VALUES, w->scores, sums + block_sums(j) / 2, my_turn > 0);
+        store_own_keys(j, &b, sums);
         atomic_store_explicit(turn, my_turn + 1, memory_order_release);
     }
-    transpose(w->result_t, j->query_stride, size, b.queries, j->grad_heads + 3 * out_offset,
-              grad_stride);
+    store_result(j, w, &b, j->grad_heads + 3 * out_offset, 3 * b.out_stride);
 }
 
 /* A thread takes whole heads while they divide evenly, which keeps a head in one cache. The rest
@@ -295,12 +215,17 @@ static void take_tasks(const void *argument, worker self) {
     const workspace w = lay_out(j, self.scratch);
     const int64_t heads = j->attention->batch * j->attention->heads;
     const int64_t split = heads % self.count, whole = heads - split, last = j->query_blocks - 1;
+    begin_tiles();
     for (int64_t task; (task = (*j->next_task)++) < whole + split * j->query_blocks;) {
+        const int64_t own = task < whole ? 0 : (task - whole) % split;
+        const int64_t slot = task < whole ? split + self.index : own;
+        float *sums = j->key_sums ? j->key_sums + slot * head_sums(j) : NULL;
         if (task < whole)
-            for (int64_t index = last; index >= 0; index--) j->attend(j, &w, task, index);
+            for (int64_t index = last; index >= 0; index--) j->attend(j, &w, task, index, sums);
         else
-            j->attend(j, &w, whole + (task - whole) % split, last - (task - whole) / split);
+            j->attend(j, &w, whole + own, last - (task - whole) / split, sums);
     }
+    end_tiles();
 }
 
 static int run_attention(const fk_context *context, job j) {
@@ -311,14 +236,18 @@ static int run_attention(const fk_context *context, job j) {
     j.keys = min(a->time, context->blocks.keys);
     j.query_blocks = ceil_div(a->time, j.queries), j.key_blocks = ceil_div(a->time, j.keys);
     j.window = a->window ? min(a->window, a->time) : a->time;
-    j.query_stride = padded_stride(j.queries), j.size_stride = padded_stride(a->size);
+    j.key_rows = round_up(j.keys, TILE_ROWS), j.query_stride = padded_stride(j.queries);
+    j.size_stride = padded_stride(round_up(a->size, NARROW ? PANEL : 1));
     j.next_task = &next_task;
-    j.turns = calloc(a->batch * a->heads * j.key_blocks, sizeof *j.turns);
-    if (!j.turns) return FK_NO_MEMORY;
-    int64_t scores = a->batch * a->heads * a->time * a->time;
-    int64_t threads = threads_for(context, scores * a->size / LANES);
-    int status = run_workers(threads, lay_out(&j, NULL).floats, take_tasks, &j);
-    free(j.turns);
+    const int64_t heads = a->batch * a->heads;
+    const int64_t threads = threads_for(context, heads * a->time * a->time * a->size / LANES);
+    const int64_t sums = min(heads, 2 * threads - 1) * head_sums(&j);
+    j.turns = calloc(heads * j.key_blocks, sizeof *j.turns);
+    if (j.grad_heads) j.key_sums = aligned_alloc(LINE * sizeof(float), sums * sizeof(float));
+    int status = FK_NO_MEMORY;
+    if (j.turns && (j.key_sums || !j.grad_heads))
+        status = run_workers(threads, lay_out(&j, NULL).floats, take_tasks, &j);
+    free(j.turns), free(j.key_sums);
     return status;
 }
 
@@ -327,7 +256,7 @@ int fk_attention_forward(const fk_context *context, const fk_attention *attentio
 }
 
 int fk_attention_backward(const fk_context *context, const fk_attention *attention,
-                          const float *grad_out, float *grad_heads) {
+                          const fk_activation *grad_out, fk_activation *grad_heads) {
     return run_attention(context, (job){.attention = attention, .grad_out = grad_out,
                                         .grad_heads = grad_heads, .attend = attend_backward});
 }

@@ -3,10 +3,12 @@
 
 #include <stddef.h>
 
+#include "../isa/bfloat.h"
 #include "../isa/vector.h"
-#include "../isa/operand.h"
 #include "../kernels.h"
 #include "../tuning/tuning.h"
+
+enum { NARROW = sizeof(fk_activation) < sizeof(float) };
 
 /* The columns of a tile, and so of a packed panel. */
 #define PANEL (TILE_VECTORS * LANES)
@@ -31,18 +33,26 @@ INLINE int64_t padded_stride(int64_t width) {
         if (n > 0) { __VA_ARGS__; }                                                                \
     } while (0)
 
-INLINE vec load(const float *p, int64_t n) { return n == LANES ? v_load(p) : v_load_first(p, n); }
+INLINE vec load_floats(const float *p, int64_t n) {
+    return n == LANES ? v_load(p) : v_load_first(p, n);
+}
 
-INLINE void store(float *p, int64_t n, vec x) {
+INLINE void store_floats(float *p, int64_t n, vec x) {
     if (n == LANES) v_store(p, x);
     else v_store_first(p, n, x);
 }
 
-INLINE void prefetch(const float *p, int64_t width) {
-    uintptr_t line = LINE * sizeof *p;
-    for (uintptr_t at = (uintptr_t)p & -line; at < (uintptr_t)(p + width); at += line)
+/* The first n elements, floats or bfloat16 as the pointer says. */
+#define load(p, n) _Generic(+*(p), float: load_floats, int: v_load_bfloat)(p, n)
+#define store(p, n, x) _Generic(+*(p), float: store_floats, int: v_store_bfloat)(p, n, x)
+
+INLINE void prefetch_bytes(const void *p, int64_t bytes) {
+    uintptr_t line = LINE * sizeof(float);
+    for (uintptr_t at = (uintptr_t)p & -line; at < (uintptr_t)p + bytes; at += line)
         __builtin_prefetch((const void *)at, 0, 2);
 }
+
+#define prefetch(p, width) prefetch_bytes(p, (width) * sizeof *(p))
 
 typedef struct {
     int64_t index, count;
@@ -69,3 +79,17 @@ int run_workers(int64_t threads, int64_t scratch_floats, void (*work)(const void
 INLINE int64_t threads_for(const fk_context *context, int64_t floats) {
     return max(1, min(context->threads, floats / 4096));
 }
+
+/* The depth of the blocks into which k is cut: as even as can be, in whole units. */
+INLINE int64_t block_depth(const fk_blocks *blocks, int64_t k, int64_t unit) {
+    return k ? round_up(ceil_div(k, ceil_div(k, blocks->depth)), unit) : unit;
+}
+
+/* Around a worker's tiles. Only AMX has registers to set up, which other libraries also use. */
+#ifdef FK_AMX_BF16
+void begin_tiles(void);
+void end_tiles(void);
+#else
+INLINE void begin_tiles(void) {}
+INLINE void end_tiles(void) {}
+#endif

@@ -3,8 +3,10 @@
 
 #include "functions.h"
 
+INLINE fk_activation *result(const fk_product *g) { return g->c; }
+
 INLINE void gelu_forward(const fk_product *g, int64_t offset, int64_t width) {
-    float *c = g->c + offset, *activated = g->activated + offset;
+    fk_activation *c = result(g) + offset, *activated = g->activated + offset;
     FOR_VECTORS(width, {
         vec x = load(c + at, n);
         store(activated + at, n, v_mul(x, gelu_gate(x)));
@@ -12,8 +14,8 @@ INLINE void gelu_forward(const fk_product *g, int64_t offset, int64_t width) {
 }
 
 INLINE void gelu_backward(const fk_product *g, int64_t offset, int64_t width) {
-    const float *preactivation = g->preactivation + offset;
-    float *c = g->c + offset, *activated = g->activated + offset;
+    const fk_activation *preactivation = g->preactivation + offset;
+    fk_activation *c = result(g) + offset, *activated = g->activated + offset;
     FOR_VECTORS(width, {
         vec x = load(preactivation + at, n), gate = gelu_gate(x);
         store(activated + at, n, v_mul(x, gate));
@@ -22,8 +24,8 @@ INLINE void gelu_backward(const fk_product *g, int64_t offset, int64_t width) {
 }
 
 INLINE void swiglu_forward(const fk_product *g, int64_t offset, int64_t width) {
-    const float *gate = g->gate + offset, *up = g->c + offset;
-    float *activated = g->activated + offset;
+    const fk_activation *gate = g->gate + offset, *up = result(g) + offset;
+    fk_activation *activated = g->activated + offset;
     FOR_VECTORS(width, {
         vec x = load(gate + at, n);
         store(activated + at, n, v_mul(v_mul(x, sigmoid(x)), load(up + at, n)));
@@ -31,9 +33,9 @@ INLINE void swiglu_forward(const fk_product *g, int64_t offset, int64_t width) {
 }
 
 INLINE void swiglu_backward(const fk_product *g, int64_t offset, int64_t width) {
-    const float *gate = g->gate + offset, *preactivation = g->preactivation + offset;
-    float *c = g->c + offset, *activated = g->activated + offset;
-    float *grad_gate = g->grad_gate + offset;
+    const fk_activation *gate = g->gate + offset, *preactivation = g->preactivation + offset;
+    fk_activation *c = result(g) + offset, *activated = g->activated + offset;
+    fk_activation *grad_gate = g->grad_gate + offset;
     FOR_VECTORS(width, {
         vec x = load(gate + at, n), up = load(preactivation + at, n), grad = load(c + at, n);
         vec open = sigmoid(x), silu = v_mul(x, open);

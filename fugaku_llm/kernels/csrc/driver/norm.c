@@ -6,7 +6,7 @@ typedef struct {
     const fk_norm *norm;
     const float *bias;
     float epsilon;
-    float *y;
+    fk_activation *y;
 } normalising;
 
 INLINE void normalise_rows(const normalising *job, range rows, const bool centred) {
@@ -15,7 +15,11 @@ INLINE void normalise_rows(const normalising *job, range rows, const bool centre
     for (int64_t row = rows.begin; row < rows.end; row++) {
         const float *x = norm->x + row * width;
         moments m = measure_row(x, width, job->epsilon, centred);
-        normalise_row(x, width, m, norm->weight, job->bias, job->y + row * width, centred);
+        fk_activation *y = job->y + row * width;
+        FOR_VECTORS(width, {
+            vec shift = centred ? load(job->bias + at, n) : v_set(0);
+            store(y + at, n, normalised(load(x + at, n), m, load(norm->weight + at, n), shift, centred));
+        });
         if (centred) norm->mean[row] = m.mean;
         norm->inverse_deviation[row] = m.inverse_deviation;
     }
@@ -29,14 +33,14 @@ static void normalise(const void *argument, worker self) {
 }
 
 void fk_norm_forward(const fk_context *context, const fk_norm *norm, const float *bias,
-                     float epsilon, float *y) {
+                     float epsilon, fk_activation *y) {
     run_workers(threads_for(context, norm->rows * norm->width), 0, normalise,
                 &(normalising){norm, bias, epsilon, y});
 }
 
 typedef struct {
     const fk_norm *norm;
-    const float *grad_y;
+    const fk_activation *grad_y;
     float *grad_x;
 } norm_gradient;
 
@@ -44,14 +48,15 @@ static void differentiate(const void *argument, int64_t row, float *partial) {
     const norm_gradient *job = argument;
     const fk_norm *norm = job->norm;
     const int64_t width = norm->width;
-    const float *x = norm->x + row * width, *grad_y = job->grad_y + row * width;
+    const float *x = norm->x + row * width;
+    const fk_activation *grad_y = job->grad_y + row * width;
     float *grad_x = job->grad_x + row * width;
     moments m = {norm->mean ? norm->mean[row] : 0, norm->inverse_deviation[row]};
     if (norm->mean) differentiate_row(x, width, m, norm->weight, grad_y, grad_x, partial, true);
     else differentiate_row(x, width, m, norm->weight, grad_y, grad_x, partial, false);
 }
 
-int fk_norm_backward(const fk_context *context, const fk_norm *norm, const float *grad_y,
+int fk_norm_backward(const fk_context *context, const fk_norm *norm, const fk_activation *grad_y,
                      float *grad_x, float *grad_weight, float *grad_bias) {
     column_sums sums = {.rows = norm->rows, .row_floats = norm->width, .width = norm->width,
                         .visit = differentiate, .job = &(norm_gradient){norm, grad_y, grad_x},

@@ -25,18 +25,14 @@ INLINE moments measure_row(const float *x, int64_t width, float epsilon, const b
     return (moments){mean, 1 / sqrtf(sum_lanes(squares) / width + epsilon)};
 }
 
-INLINE void normalise_row(const float *x, int64_t width, moments m, const float *weight,
-                          const float *bias, float *y, const bool centred) {
-    FOR_VECTORS(width, {
-        vec unit = v_mul(deviation(load(x + at, n), m.mean, centred), v_set(m.inverse_deviation));
-        vec gain = load(weight + at, n);
-        store(y + at, n, centred ? v_fma(unit, gain, load(bias + at, n)) : v_mul(unit, gain));
-    });
+INLINE vec normalised(vec x, moments m, vec gain, vec shift, const bool centred) {
+    vec unit = v_mul(deviation(x, m.mean, centred), v_set(m.inverse_deviation));
+    return centred ? v_fma(unit, gain, shift) : v_mul(unit, gain);
 }
 
 /* Adds to `partial` the weight's gradient and, after it, any bias's. grad_x may be grad_y. */
 INLINE void differentiate_row(const float *x, int64_t width, moments m, const float *weight,
-                              const float *grad_y, float *grad_x, float *partial,
+                              const fk_activation *grad_y, float *grad_x, float *partial,
                               const bool centred) {
     vec inverse = v_set(m.inverse_deviation), sum = v_set(0), projection = v_set(0);
     FOR_VECTORS(width, {

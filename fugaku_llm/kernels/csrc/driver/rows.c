@@ -53,13 +53,14 @@ static float row_maximum(const float *row, int64_t width) {
     return maximum;
 }
 
-static float exponentiate_run(float *run, int64_t width, float maximum, int64_t stride) {
+static float exponentiate_run(const float *run, int64_t width, float maximum, int64_t stride,
+                              fk_activation *to) {
     vec sum = v_set(0);
     FOR_VECTORS(width, {
         /* The next row arrives from memory while this one is worked on. */
         __builtin_prefetch(run + stride + at, 0, 2);
         vec term = exp_bounded(v_sub(load(run + at, n), v_set(maximum)));
-        store(run + at, n, term);
+        store(to + at, n, term);
         sum = v_add(sum, first_or(term, n, 0));
     });
     return sum_lanes(sum);
@@ -77,7 +78,8 @@ static void exponentiate(const void *argument, worker self) {
         float maximum = row_maximum(row, job.width);
         double sum = 0;
         for (int64_t j = 0; j < job.width; j += run)
-            sum += exponentiate_run(row + j, min(run, job.width - j), maximum, job.stride);
+            sum += exponentiate_run(row + j, min(run, job.width - j), maximum, job.stride,
+                                    (fk_activation *)row + j);
         job.maxima[i] = maximum, job.sums[i] = (float)sum;
     }
 }

@@ -12,7 +12,7 @@ enum { FLUSH_DENORMALS = 0x8040 };
 static uint64_t get_mode(void) { return __builtin_ia32_stmxcsr(); }
 static void set_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
 #elif defined(__aarch64__)
-enum { FLUSH_DENORMALS = 1 << 24 };
+enum { FLUSH_DENORMALS = 1 << 24 | 1 << 19 }; /* FZ, and FZ16 for fp16 */
 static uint64_t get_mode(void) {
     uint64_t mode;
     __asm__ volatile("mrs %0, fpcr" : "=r"(mode));

@@ -11,33 +11,17 @@ void copy_rows(const float *from, int64_t from_stride, int64_t rows, int64_t wid
     }
 }
 
-void transpose(const float *from, int64_t from_stride, int64_t rows, int64_t width, float *to,
-               int64_t to_stride) {
-    int64_t square_rows = rows - rows % SQUARE, square_width = width - width % SQUARE;
-    for (int64_t i = 0; i < square_rows; i += SQUARE)
-        for (int64_t j = 0; j < square_width; j += SQUARE) {
-            const float *square = from + i * from_stride + j;
-            if (j % LINE == 0)
-                for (int row = SQUARE; row < 2 * SQUARE; row++)
-                    __builtin_prefetch(square + row * from_stride, 0, 2);
-            v_transpose(square, from_stride, to + j * to_stride + i, to_stride);
-        }
-    for (int64_t i = 0; i < rows; i++)
-        for (int64_t j = i < square_rows ? square_width : 0; j < width; j++)
-            to[j * to_stride + i] = from[i * from_stride + j];
-}
-
-void pack_block(const fk_matrix *b, range rows, range columns, operand *to, int64_t panel_stride) {
+void pack_block(const fk_matrix *b, range rows, range columns, float *to, int64_t panel_stride) {
     int64_t depth = rows.end - rows.begin, width = columns.end - columns.begin;
     int64_t stride = b->stride, whole = width / PANEL;
     if (width % PANEL) memset(to + whole * panel_stride, 0, depth * PANEL * sizeof *to);
     if (b->layout == FK_TRANSPOSED) {
-        const float *from = b->data + columns.begin * stride + rows.begin;
+        const float *from = (const float *)b->data + columns.begin * stride + rows.begin;
         for (int64_t j = 0; j < width; j += PANEL, to += panel_stride)
-            o_transpose(from + j * stride, stride, min(PANEL, width - j), depth, to, PANEL);
+            transpose(from + j * stride, stride, min(PANEL, width - j), depth, to, PANEL);
         return;
     }
-    const float *from = b->data + rows.begin * stride + columns.begin;
+    const float *from = (const float *)b->data + rows.begin * stride + columns.begin;
     for (int64_t p = 0; p < depth; p++, from += stride, to += PANEL) {
         for (int64_t panel = 0; panel < whole; panel++) {
             const float *source = from + panel * PANEL;
@@ -45,17 +29,17 @@ void pack_block(const fk_matrix *b, range rows, range columns, operand *to, int6
                 __builtin_prefetch(source + ROWS_AHEAD * stride + j, 0, 2);
 #pragma GCC unroll 4
             for (int j = 0; j < TILE_VECTORS; j++)
-                o_store(to + panel * panel_stride + j * LANES, v_load(source + j * LANES));
+                v_store(to + panel * panel_stride + j * LANES, v_load(source + j * LANES));
         }
         FOR_VECTORS(width % PANEL,
-                    o_store(to + whole * panel_stride + at, load(from + whole * PANEL + at, n)));
+                    v_store(to + whole * panel_stride + at, load(from + whole * PANEL + at, n)));
     }
 }
 
 typedef struct {
     int64_t k, n, depth;
     const fk_matrix *b;
-    operand *packed;
+    float *packed;
 } packing;
 
 /* Threads divide the columns here as they do in a product, so that on a machine with several
@@ -64,17 +48,17 @@ static void pack_columns(const void *argument, worker self) {
     const packing *job = argument;
     range columns = share(job->n, PANEL, self.index, self.count);
     int64_t panel_stride = panel_size(job->depth);
-    operand *to = job->packed + columns.begin / PANEL * panel_stride;
+    float *to = job->packed + columns.begin / PANEL * panel_stride;
     for (int64_t p = 0; p < job->k; p += job->depth, to += ceil_div(job->n, PANEL) * panel_stride)
         pack_block(job->b, (range){p, min(job->k, p + job->depth)}, columns, to, panel_stride);
 }
 
 int64_t fk_packed_bytes(const fk_context *context, int64_t k, int64_t n) {
-    int64_t depth = block_depth(&context->blocks, k);
-    return ceil_div(k, depth) * ceil_div(n, PANEL) * panel_size(depth) * sizeof(operand);
+    int64_t depth = block_depth(&context->blocks, k, SQUARE);
+    return ceil_div(k, depth) * ceil_div(n, PANEL) * panel_size(depth) * sizeof(float);
 }
 
 void fk_pack(const fk_context *context, int64_t k, int64_t n, const fk_matrix *b, void *packed) {
-    packing job = {k, n, block_depth(&context->blocks, k), b, packed};
+    packing job = {k, n, block_depth(&context->blocks, k, SQUARE), b, packed};
     run_workers(threads_for(context, k * n), 0, pack_columns, &job);
 }

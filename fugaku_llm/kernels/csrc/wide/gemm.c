@@ -1,12 +1,12 @@
-/* The matrix product.
+/* The matrix product in fp32.
  *
  * A packed block of B stays in cache while all of A passes it, six rows at a time in L1. That
  * order walks c along its rows, and lets the activation run on rows that are still in L1. A is
  * fetched and packed strip by strip, a little with each tile, so its cache misses hide behind the
  * arithmetic.
  */
-#include "epilogue.h"
-#include "grid.h"
+#include "../driver/epilogue.h"
+#include "../driver/grid.h"
 #include "pack.h"
 #include "tile.h"
 
@@ -20,18 +20,18 @@ typedef struct {
 /* Packs one strip of A a few lines at a time. A line is a run of floats in A's memory. */
 typedef struct {
     const float *from;
-    operand *to;
+    float *to;
     float *sums;
     int64_t lines, width, copied, fetched;
 } strip_packer;
 
-static strip_packer begin_strip(const plan *p, range rows, range depth, operand *to, float *sums) {
+static strip_packer begin_strip(const plan *p, range rows, range depth, float *to, float *sums) {
     const fk_matrix *a = &p->product->a;
     range lines = a->layout == FK_TRANSPOSED ? depth : rows;
     range along = a->layout == FK_TRANSPOSED ? rows : depth;
     if (rows.begin >= rows.end) return (strip_packer){0};
     if (sums) memset(sums, 0, round_up(rows.end - rows.begin, LANES) * sizeof *sums);
-    return (strip_packer){a->data + lines.begin * a->stride + along.begin, to, sums,
+    return (strip_packer){(const float *)a->data + lines.begin * a->stride + along.begin, to, sums,
                           lines.end - lines.begin, along.end - along.begin, 0, 0};
 }
 
@@ -80,11 +80,11 @@ INLINE void wish_for_epilogue(wish_list *wishes, const fk_product *g, int64_t of
 
 /* Adds a[rows, depth] b[depth, columns] to c, given that block of b in panels. */
 static void multiply_block(const plan *p, range rows, range columns, range depth,
-                           const operand *panels, operand *scratch) {
+                           const float *panels, float *scratch) {
     const fk_product *g = p->product;
     const bool first = depth.begin == 0, activating = g->activated && depth.end == g->k;
     const float *addend = first ? g->addend : g->c;
-    float *sums = g->row_sums && columns.begin == 0 ? (float *)(scratch + 2 * p->strip_size) : NULL;
+    float *sums = g->row_sums && columns.begin == 0 ? scratch + 2 * p->strip_size : NULL;
     wish_list wishes;
     tile t = {.depth = depth.end - depth.begin,
               .a_stride = p->a_stride,
@@ -95,7 +95,7 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
               .wishes = &wishes};
     const int64_t tiles = p->strip_rows / TILE_ROWS * ceil_div(columns.end - columns.begin, PANEL);
 
-    operand *strip = scratch, *spare = scratch + p->strip_size;
+    float *strip = scratch, *spare = scratch + p->strip_size;
     range next = {rows.begin, min(rows.end, rows.begin + p->strip_rows)};
     strip_packer packer = begin_strip(p, next, depth, strip, sums);
     const int64_t pace = ceil_div(packer.lines, max(1, tiles));
@@ -104,17 +104,17 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
         range now = next;
         next = (range){now.end, min(rows.end, now.end + p->strip_rows)};
         packer = begin_strip(p, next, depth, spare, sums);
-        t.packed_a = strip;
+        t.a = strip;
         if (A_IN_PLACE && !t.a_transposed) {
             t.a_stride = g->a.stride;
-            t.a = g->a.data + now.begin * t.a_stride + depth.begin;
+            t.a = (const float *)g->a.data + now.begin * t.a_stride + depth.begin;
         }
-        for (int64_t i = now.begin; i < now.end; i += TILE_ROWS, t.packed_a += p->tile_size) {
+        for (int64_t i = now.begin; i < now.end; i += TILE_ROWS, t.a += p->tile_size) {
             int64_t height = min(TILE_ROWS, now.end - i);
-            t.packed_b = panels;
+            t.b = panels;
             for (int64_t j = columns.begin; j < columns.end; j += PANEL) {
                 int64_t offset = i * g->c_stride + j;
-                t.c = g->c + offset;
+                t.c = (float *)g->c + offset;
                 t.bias = first && g->bias ? g->bias + j : NULL;
                 t.addend = addend ? addend + i * t.addend_stride + j : NULL;
                 wishes.count = 0;
@@ -122,12 +122,12 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
                 if (t.addend && t.addend != t.c) wish_for_tile(&wishes, t.addend, t.addend_stride);
                 advance(p, &packer, pace, &wishes);
                 if (activating) wish_for_epilogue(&wishes, g, offset);
-                multiply_packed(&t, height, min(PANEL, columns.end - j));
-                t.packed_b += panel_size(p->panel_depth);
+                multiply_tile(&t, height, min(PANEL, columns.end - j));
+                t.b += panel_size(p->panel_depth);
             }
             if (activating) activate(g, i, height, columns);
         }
-        operand *used = strip;
+        float *used = strip;
         strip = spare, spare = used;
     }
 }
@@ -137,7 +137,7 @@ static void multiply_region(const void *argument, worker self) {
     const fk_product *g = p->product;
     const bool packed = g->b.layout == FK_PACKED;
     const int64_t panel_stride = panel_size(p->panel_depth);
-    operand *scratch = (operand *)self.scratch;
+    float *scratch = self.scratch;
     region mine = thread_region(g->m, max(1, g->n), packed, self.index, self.count);
     int64_t width = mine.columns.end - mine.columns.begin, blocks = ceil_div(width, p->columns);
     if (mine.rows.begin == mine.rows.end) return;
@@ -147,10 +147,10 @@ static void multiply_region(const void *argument, worker self) {
         /* With k = 0 there is still one pass, for the bias and the addend. */
         for (int64_t level = 0; level < max(1, ceil_div(g->k, p->depth)); level++) {
             range depth = {level * p->depth, min(g->k, (level + 1) * p->depth)};
-            const operand *panels = scratch;
+            const float *panels = scratch;
             if (packed) {
                 int64_t above = depth.begin / p->panel_depth * ceil_div(g->n, PANEL);
-                panels = (const operand *)g->b.data + depth.begin % p->panel_depth * PANEL +
+                panels = (const float *)g->b.data + depth.begin % p->panel_depth * PANEL +
                          (above + columns.begin / PANEL) * panel_stride;
             } else {
                 pack_block(&g->b, depth, columns, scratch, panel_stride);
@@ -162,7 +162,7 @@ static void multiply_region(const void *argument, worker self) {
 
 int fk_gemm(const fk_context *context, const fk_product *g) {
     const fk_blocks *blocks = &context->blocks;
-    plan p = {.product = g, .depth = block_depth(blocks, g->k)};
+    plan p = {.product = g, .depth = block_depth(blocks, g->k, SQUARE)};
     p.panel_depth = p.depth;
     /* A is packed again for each block's columns, so where that is the exception, blocks are half
      * as deep and twice as wide. A packed B is then read half a panel at a time. */
@@ -181,7 +181,7 @@ int fk_gemm(const fk_context *context, const fk_product *g) {
     }
     p.strip_size = p.strip_rows / TILE_ROWS * p.tile_size;
     p.block_size = g->b.layout == FK_PACKED ? 0 : p.columns / PANEL * panel_size(p.depth);
-    int64_t packed = (p.block_size + 2 * p.strip_size) * sizeof(operand) / sizeof(float);
+    int64_t packed = p.block_size + 2 * p.strip_size;
     int64_t threads = threads_for(context, g->m * g->n * (g->k / LANES + 1));
     return run_workers(threads, packed + round_up(p.strip_rows, LANES), multiply_region, &p);
 }

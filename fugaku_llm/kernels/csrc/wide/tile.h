@@ -1,7 +1,7 @@
 /* The micro-kernel, on which GEMM and attention both run. */
 #pragma once
 
-#include "common.h"
+#include "../driver/common.h"
 
 /* Memory that is needed soon, which a full tile asks for one run at a time between its steps. All
  * at once, the requests would outnumber the misses that a core can have under way, and stall it.
@@ -23,10 +23,10 @@ INLINE void wish_for(wish_list *wishes, const float *from, int64_t width) {
  * be null. Rows of b must be readable to a whole number of vectors. */
 typedef struct {
     int64_t depth;
-    union { const float *a; const operand *packed_a; };
+    const float *a;
     int64_t a_stride;
     bool a_transposed; /* a[i, p] is at p * a_stride + i, not at i * a_stride + p */
-    union { const float *b; const operand *packed_b; };
+    const float *b;
     int64_t b_stride;
     float *c;
     int64_t c_stride;
@@ -35,5 +35,4 @@ typedef struct {
     const wish_list *wishes;
 } tile;
 
-void multiply_tile(const tile *t, int64_t rows, int64_t columns);   /* reads a and b */
-void multiply_packed(const tile *t, int64_t rows, int64_t columns); /* their packed forms */
+void multiply_tile(const tile *t, int64_t rows, int64_t columns);

@@ -1,0 +1,72 @@
+/* What a 16-bit number format gives the narrow product and attention. Each is a file in formats/.
+ *
+ * A is packed in tiles of TILE_ROWS rows, and B in panels of PANEL columns. Both are filled up with
+ * zeros, in width and in depth, so a format never meets an edge.
+ */
+#pragma once
+
+#include "../driver/common.h"
+
+typedef uint16_t operand;
+
+/* Blocks of depth start at multiples of this, which every format's step divides. */
+enum { DEPTH_UNIT = 32 };
+
+/* Part of an operand: `lines` rows of A or columns of B, each `depth` long. */
+typedef struct {
+    const char *data;
+    int64_t stride; /* in bytes */
+    int64_t lines, depth;
+    bool narrow; /* bfloat16, not float */
+    bool across; /* memory runs across the lines, not along them */
+} source;
+
+INLINE int64_t element_bytes(bool narrow) { return narrow ? sizeof(fk_bfloat) : sizeof(float); }
+
+INLINE const char *address(const source *s, int64_t line, int64_t p) {
+    return s->data + (s->across ? p : line) * s->stride +
+           (s->across ? line : p) * element_bytes(s->narrow);
+}
+
+INLINE vec load_either(const void *p, bool narrow, int64_t at, int64_t n) {
+    return narrow ? load((const fk_bfloat *)p + at, n) : load((const float *)p + at, n);
+}
+
+/* In operands, and whole cache lines. Beside its numbers, a line has room for a format's scale, and
+ * for a step that keeps neighbours in different cache sets. */
+INLINE int64_t line_size(int64_t depth) { return ((ceil_div(depth, DEPTH_UNIT) + 1) | 1) * DEPTH_UNIT; }
+INLINE int64_t tile_size(int64_t depth) { return TILE_ROWS * line_size(depth); }
+INLINE int64_t panel_size(int64_t depth) { return PANEL * line_size(depth); }
+
+/* Tiles lie tile_size(s.depth) apart, and panels panel_size(s.depth). */
+void pack_a(source s, operand *to);
+void pack_b(source s, operand *to);
+
+/* Memory that is needed soon, which a tile asks for a little at a time between its steps. All at
+ * once, the requests would outnumber the misses that a core can have under way, and stall it. */
+enum { WISH_BYTES = LINE > 16 ? 4 * LINE : 128, MOST_WISHES = 256 };
+
+typedef struct {
+    int64_t count;
+    const char *starts[MOST_WISHES];
+} wish_list;
+
+INLINE void grant(const char *wish) {
+#pragma GCC unroll 2
+    for (int at = 0; at < WISH_BYTES; at += 4 * LINE) __builtin_prefetch(wish + at, 0, 2);
+}
+
+/* c = a[:, depth] b[depth, :] + addend, for all the rows of a tile, and at least `columns` columns
+ * of a panel. The addend may be null or c, and has c's stride. Past depth.end, a or b is zero. */
+typedef struct {
+    const operand *a, *b;
+    int64_t a_depth; /* as it was packed */
+    range depth;
+    int64_t columns;
+    float *c;
+    const float *addend;
+    int64_t c_stride;
+    const wish_list *wishes; /* may be null */
+} tile;
+
+void multiply_tile(const tile *t);
