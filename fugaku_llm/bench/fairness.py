@@ -66,7 +66,9 @@ def peer_libraries() -> dict[str, str]:
         [sys.executable, "-m", __name__], env=verbose, capture_output=True, text=True
     ).stdout
     patterns = {"MKL": r"architecture (.*?),", "oneDNN": r"isa:(.*)", "OpenBLAS": r"OpenBLAS (.*)"}
-    return {name: found[1].strip() for name in patterns if (found := re.search(patterns[name], said))}
+    return {
+        name: found[1].strip() for name in patterns if (found := re.search(patterns[name], said))
+    }
 
 
 def _use_every_library() -> None:

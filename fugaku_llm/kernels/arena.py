@@ -20,6 +20,13 @@ _SMALLEST = 64 << 10
 _REGION = 1 << 30
 
 
+class _Loan(weakref.ref):
+    """Watches the memory under a tensor. `weakref.finalize` would take three times as long."""
+
+    __slots__ = ("span",)
+    span: tuple[int, int, int]
+
+
 class Arena:
     """First fit, so pages are touched from the start of a region and only as far as needed."""
 
@@ -27,8 +34,9 @@ class Arena:
         self._regions: list[memoryview] = []
         self._gaps: list[tuple[int, int, int]] = []
         """Free spans as (region, begin, end), in order."""
-        self._returned: deque[tuple[int, int, int]] = deque()
+        self._returned: deque[_Loan] = deque()
         """Tensors die at any time and on any thread, so their spans wait here."""
+        self._loans: dict[int, _Loan] = {}
         self._lock = threading.Lock()
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -40,13 +48,14 @@ class Arena:
         with self._lock:
             span = region, begin, end = self._take(-(-size // _ALIGNMENT) * _ALIGNMENT)
         memory = self._regions[region][begin:end]
-        weakref.finalize(memory, self._returned.append, span).atexit = False
+        loan = _Loan(memory, self._returned.append)
+        loan.span, self._loans[id(loan)] = span, loan
         # Not `view`: autograd forbids changing a view that a custom function returned.
         return torch.frombuffer(memory, dtype=dtype, count=count).resize_(shape)
 
     def _take(self, size: int) -> tuple[int, int, int]:
         while self._returned:
-            self._release(*self._returned.popleft())
+            self._release(*self._loans.pop(id(self._returned.popleft())).span)
         for index, (region, begin, end) in enumerate(self._gaps):
             if end - begin >= size:
                 rest = [(region, begin + size, end)] if end - begin > size else []

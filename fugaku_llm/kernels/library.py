@@ -75,9 +75,16 @@ class Library:
     def _activation(self, x: Tensor | None, *shape: int) -> int | None:
         return _dense(x, *shape, dtype=self.activation)
 
-    def _type_of(self, x: Tensor) -> torch.dtype:
-        """A product's matrices may each be floats or activations."""
-        return self.activation if x.dtype is self.activation else torch.float32
+    def _matrix(self, x: Tensor) -> tuple[Tensor, native.Matrix]:
+        """Of floats or activations. The tensor, which may be a copy, must outlive the product."""
+        down, across = x.stride()
+        if down != 1 and across != 1:
+            return self._matrix(x.new_empty(x.shape).copy_(x))
+        narrow = x.dtype is self.activation is torch.bfloat16
+        address = _address(x, x.shape, torch.bfloat16 if narrow else torch.float32)
+        if across == 1:
+            return x, native.Matrix(address, down, native.PLAIN, narrow)
+        return x, native.Matrix(address, across, native.TRANSPOSED, narrow)
 
     def multiply_adds(self) -> float:
         """Keep every thread's arithmetic units full for a few milliseconds. Returns the FLOP."""
@@ -94,8 +101,8 @@ class Library:
     def pack(self, b: Tensor) -> Packed:
         k, n = b.shape
         panels = self.empty(self._c.fk_packed_bytes(self._context, k, n) // 4)
-        b = _strided(b)
-        self._c.fk_pack(self._context, k, n, _matrix(b, self._type_of(b)), panels.data_ptr())
+        b, matrix = self._matrix(b)
+        self._c.fk_pack(self._context, k, n, matrix, panels.data_ptr())
         return Packed(panels, (k, n))
 
     def gemm(
@@ -118,27 +125,32 @@ class Library:
             raise ValueError(f"Cannot multiply {tuple(a.shape)} by {tuple(b.shape)}")
         if out is None:
             out = self.empty(m, n) if activated is None else self.empty_activation(m, n)
-        dtype = self._type_of(out) if activated is None else self.activation
-        a = _strided(a)
-        left = _matrix(a, self._type_of(a))
+        inner = activated is not None or out.dtype is self.activation
+        dtype = self.activation if inner else torch.float32
+        a, left = self._matrix(a)
         if row_sums is not None and left.layout == native.PLAIN:
             row_sums += a.sum(1, dtype=torch.float32)
             row_sums = None
         if isinstance(b, Packed):
             right = native.Matrix(b.panels.data_ptr(), 0, native.PACKED)
         else:
-            b = _strided(b)
-            right = _matrix(b, self._type_of(b))
+            b, right = self._matrix(b)
         if activated is not None and not out.is_contiguous():
             raise ValueError("An activation needs a contiguous output")
         if (grad_gate is None) != (gate is None or preactivation is None):
             raise ValueError("A gate has a gradient exactly when there is a preactivation")
-        product = native.Product(
-            *(m, n, k, left, right, *_rows(out, m, n, dtype), dtype is torch.bfloat16),
-            *(_dense(bias, n), *_rows(addend, m, n, dtype), self._activation(activated, m, n)),
-            *(self._activation(preactivation, m, n), _dense(row_sums, m)),
-            *(self._activation(gate, m, n), self._activation(grad_gate, m, n)),
-        )
+        narrow = dtype is torch.bfloat16
+        product = native.Product(m, n, k, left, right, *_rows(out, m, n, dtype), narrow)
+        if bias is not None:
+            product.bias = _dense(bias, n)
+        if addend is not None:
+            product.addend, product.addend_stride = _rows(addend, m, n, dtype)
+        if row_sums is not None:
+            product.row_sums = _dense(row_sums, m)
+        if activated is not None:
+            tensors = activated, preactivation, gate, grad_gate
+            addresses = [self._activation(x, m, n) for x in tensors]
+            product.activated, product.preactivation, product.gate, product.grad_gate = addresses
         self._c.fk_gemm(self._context, product)
         return out
 
@@ -248,13 +260,13 @@ class Library:
         moments: Tensor,
         grad_weight: Tensor,
         grad_bias: Tensor | None = None,
+        addend: Tensor | None = None,
     ) -> Tensor:
-        """The gradient for `x`. Those for the weight and the bias are added in place."""
+        """The gradient for `x`, plus `addend`. The weight's and the bias's are added in place."""
         grad_x, norm = self.empty(*x.shape), _norm(x, weight, moments)
         sums = _dense(grad_weight, norm.width), _dense(grad_bias, norm.width)
-        self._c.fk_norm_backward(
-            self._context, norm, self._activation(grad, *x.shape), grad_x.data_ptr(), *sums
-        )
+        grads = self._activation(grad, *x.shape), _dense(addend, *x.shape)
+        self._c.fk_norm_backward(self._context, norm, *grads, grad_x.data_ptr(), *sums)
         return grad_x
 
     def dropout_add(
@@ -324,17 +336,6 @@ def _rows(
     if x.stride(1) != 1 and width > 1 and rows:
         raise ValueError(f"The kernels need contiguous rows, not strides {x.stride()}")
     return _address(x, (rows, width), dtype), x.stride(0)
-
-
-def _strided(x: Tensor) -> Tensor:
-    return x if 1 in x.stride() else x.contiguous()
-
-
-def _matrix(x: Tensor, dtype: torch.dtype) -> native.Matrix:
-    address, narrow = _address(x, x.shape, dtype), dtype is torch.bfloat16
-    if x.stride(0) == 1 and x.stride(1) != 1:
-        return native.Matrix(address, x.stride(1), native.TRANSPOSED, narrow)
-    return native.Matrix(address, x.stride(0), native.PLAIN, narrow)
 
 
 def _mask(dropout: Dropout | None, keys: Tensor | None) -> native.Mask:

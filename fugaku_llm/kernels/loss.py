@@ -16,7 +16,7 @@ from fugaku_llm.kernels.plain import IGNORED_TARGET, join_softmax
 from fugaku_llm.kernels.weight_cache import WeightCache
 
 # Each tile passes over the whole weight and its gradient, which smaller tiles would not repay.
-TILE_TOKENS = 384
+TILE_TOKENS, NARROW_TILE_TOKENS = 384, 512
 # Another rank's words may outweigh all of ours by more than a float can hold. Past e^40 ours count
 # for nothing either way.
 _NEGLIGIBLE_GAP = 40
@@ -43,7 +43,8 @@ class LinearCrossEntropy(torch.autograd.Function):
         if differentiate:
             grad_x, grad_weight = library.empty(*x.shape), library.empty(*weight.shape)
             grad_weight[count if len(targets) else 0 :].zero_()
-        tiles = max(1, ceil(len(targets) / TILE_TOKENS))
+        rounded = library.activation is not torch.float32
+        tiles = max(1, ceil(len(targets) / (NARROW_TILE_TOKENS if rounded else TILE_TOKENS)))
         height = max(1, ceil(len(targets) / tiles))
         # The odd stride keeps a column of logits from falling in one cache set.
         buffer = library.empty(height, (ceil(count / 64) | 1) * 64)
@@ -69,7 +70,6 @@ class LinearCrossEntropy(torch.autograd.Function):
             totals = (log_sums - maxima).clamp(max=_NEGLIGIBLE_GAP).exp().float()
             logits = library.exponentials(logits)
             # A likely word's term nearly cancels, which its rounded value would not survive.
-            rounded = logits.dtype is not torch.float32
             terms = (right - maxima[ours]).exp() if rounded else logits[ours, ids]
             logits[ours, ids] = (terms - totals[ours]).to(logits.dtype)
             factors = (shares[tile] / totals)[:, None]

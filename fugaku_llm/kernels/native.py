@@ -88,7 +88,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "fk_rotate": (None, _CONTEXT, POINTER(Rotary), pointer),
     "fk_rotate_backward": (_STATUS, _CONTEXT, POINTER(Rotary), *[pointer] * 4),
     "fk_norm_forward": (None, _CONTEXT, POINTER(Norm), pointer, c_float, pointer),
-    "fk_norm_backward": (_STATUS, _CONTEXT, POINTER(Norm), *[pointer] * 4),
+    "fk_norm_backward": (_STATUS, _CONTEXT, POINTER(Norm), *[pointer] * 5),
     "fk_dropout_add": (None, _CONTEXT, c_int64, c_int64, *[pointer] * 3, POINTER(Mask), pointer),
     "fk_exponentiate_rows": (None, _CONTEXT, c_int64, c_int64, pointer, c_int64, pointer, pointer),
     "fk_sum_of_squares": (c_double, _CONTEXT, c_int64, pointer),

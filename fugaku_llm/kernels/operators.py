@@ -37,34 +37,44 @@ def _activations(ctx: Any) -> tuple[Tensor, ...]:
 
 def _project(
     weights: WeightCache,
-    x: Tensor,
+    rows: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    residual: Tensor | None = None,
     activated: Tensor | None = None,
     gate: Tensor | None = None,
-    inner: bool = False,
 ) -> Tensor:
-    """The result is fp32, unless it is `inner`: read by nothing but our own kernels."""
-    empty = weights.library.empty_activation if inner else weights.library.empty
-    y = empty(*x.shape[:-1], len(weight))
-    weights.library.gemm(
-        x.flatten(0, -2),
-        weights.operand(weight, transposed=True),
-        y.flatten(0, -2),
-        bias=bias,
-        addend=None if residual is None else residual.flatten(0, -2),
-        activated=activated,
-        gate=gate,
-    )
-    return y
+    """Rows of activations, which nothing but our own kernels reads."""
+    library = weights.library
+    y = library.empty_activation(rows.shape[0], weight.shape[0])
+    right = weights.operand(weight, transposed=True)
+    return library.gemm(rows, right, y, bias=bias, activated=activated, gate=gate)
 
 
-def _input_gradient(ctx: Any, grad: Tensor, weight: Tensor) -> Tensor:
+def _output(
+    weights: WeightCache,
+    rows: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    shape: torch.Size,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    """With the leading axes of `shape`."""
+    right = weights.operand(weight, transposed=True)
+    y = weights.library.empty(rows.shape[0], weight.shape[0], dtype=dtype)
+    addend = None if residual is None else residual.flatten(0, -2)
+    weights.library.gemm(rows, right, y, bias=bias, addend=addend)
+    return y.resize_(*shape[:-1], weight.shape[0])
+
+
+def _input_gradient(ctx: Any, *terms: tuple[Tensor, Tensor]) -> Tensor:
+    """The sum of each output's gradient times its weight."""
     weights, (shape, dtype) = ctx.weights, ctx.input
-    grad_x = weights.library.empty(*shape, dtype=dtype)
-    weights.library.gemm(grad, weights.operand(weight, transposed=False), grad_x.flatten(0, -2))
-    return grad_x
+    total = weights.library.empty(shape[:-1].numel(), shape[-1], dtype=dtype)
+    for index, (grad, weight) in enumerate(terms):
+        right = weights.operand(weight, transposed=False)
+        weights.library.gemm(grad, right, total, addend=total if index else None)
+    return total.resize_(shape)
 
 
 def _parameter_gradients(
@@ -73,7 +83,7 @@ def _parameter_gradients(
     """One pass over `grad` gives both: the bias's is summed while `grad` is being packed."""
     so_far = weights.accumulator(weight)
     sums = None if bias is None else weights.zeroed_accumulator(bias)
-    total = weights.library.gemm(grad.T, x.flatten(0, -2), so_far, addend=so_far, row_sums=sums)
+    total = weights.library.gemm(grad.T, x, so_far, addend=so_far, row_sums=sums)
     grad_bias = None if bias is None or sums is None else weights.deliver(bias, sums)
     return weights.deliver(weight, total), grad_bias
 
@@ -90,16 +100,17 @@ class Linear(torch.autograd.Function):
         inner: bool,
     ) -> Tensor:
         _save(ctx, weights, (weight, bias), x)
-        return _project(weights, x, weight, bias, residual, inner=inner)
+        dtype = weights.library.activation if inner else torch.float32
+        return _output(weights, x.flatten(0, -2), weight, bias, residual, x.shape, dtype)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Tensors:
         (weight, bias), (x,) = ctx.parameters, _activations(ctx)
         rows = grad.flatten(0, -2)
-        parameters = _parameter_gradients(ctx.weights, rows, x, weight, bias)
+        parameters = _parameter_gradients(ctx.weights, rows, x.flatten(0, -2), weight, bias)
         del x  # If it was recomputed, its gradient takes its place.
-        grad_x = _input_gradient(ctx, rows, weight)
+        grad_x = _input_gradient(ctx, (rows, weight))
         return None, grad_x, *parameters, grad if ctx.needs_input_grad[-2] else None, None
 
 
@@ -117,11 +128,11 @@ class Mlp(torch.autograd.Function):
         down_bias: Tensor | None,
         residual: Tensor | None,
     ) -> Tensor:
-        hidden = weights.library.empty_activation(*x.shape[:-1], len(up_weight))
-        activated = hidden.flatten(0, -2)
-        preactivation = _project(weights, x, up_weight, up_bias, activated=activated, inner=True)
+        rows = x.flatten(0, -2)
+        hidden = weights.library.empty_activation(rows.shape[0], up_weight.shape[0])
+        preactivation = _project(weights, rows, up_weight, up_bias, hidden)
         _save(ctx, weights, (up_weight, up_bias, down_weight, down_bias), preactivation, x)
-        return _project(weights, hidden, down_weight, down_bias, residual)
+        return _output(weights, hidden, down_weight, down_bias, residual, x.shape)
 
     @staticmethod
     @once_differentiable
@@ -129,7 +140,7 @@ class Mlp(torch.autograd.Function):
         up_weight, up_bias, down_weight, down_bias = ctx.parameters
         preactivation, x = _activations(ctx)
         weights: WeightCache = ctx.weights
-        rows, preactivation = grad.flatten(0, -2), preactivation.flatten(0, -2)
+        rows, x = grad.flatten(0, -2), x.flatten(0, -2)
         hidden = weights.library.empty_activation(*preactivation.shape)
         grad_hidden = weights.library.gemm(
             rows,
@@ -141,7 +152,7 @@ class Mlp(torch.autograd.Function):
         del hidden
         up = _parameter_gradients(weights, grad_hidden, x, up_weight, up_bias)
         del x
-        grad_x = _input_gradient(ctx, grad_hidden, up_weight)
+        grad_x = _input_gradient(ctx, (grad_hidden, up_weight))
         return None, grad_x, *up, *down, grad if ctx.needs_input_grad[-1] else None
 
 
@@ -161,13 +172,13 @@ class GatedMlp(torch.autograd.Function):
         down_bias: Tensor | None,
         residual: Tensor | None,
     ) -> Tensor:
-        gate = _project(weights, x, gate_weight, gate_bias, inner=True).flatten(0, -2)
-        hidden = weights.library.empty_activation(*x.shape[:-1], len(up_weight))
-        activated = hidden.flatten(0, -2)
-        up = _project(weights, x, up_weight, up_bias, activated=activated, gate=gate, inner=True)
+        rows = x.flatten(0, -2)
+        gate = _project(weights, rows, gate_weight, gate_bias)
+        hidden = weights.library.empty_activation(*gate.shape)
+        up = _project(weights, rows, up_weight, up_bias, hidden, gate)
         parameters = gate_weight, gate_bias, up_weight, up_bias, down_weight, down_bias
-        _save(ctx, weights, parameters, gate, up.flatten(0, -2), x)
-        return _project(weights, hidden, down_weight, down_bias, residual)
+        _save(ctx, weights, parameters, gate, up, x)
+        return _output(weights, hidden, down_weight, down_bias, residual, x.shape)
 
     @staticmethod
     @once_differentiable
@@ -175,7 +186,7 @@ class GatedMlp(torch.autograd.Function):
         gate_weight, gate_bias, up_weight, up_bias, down_weight, down_bias = ctx.parameters
         gate, up, x = _activations(ctx)
         weights: WeightCache = ctx.weights
-        library, rows = weights.library, grad.flatten(0, -2)
+        library, rows, x = weights.library, grad.flatten(0, -2), x.flatten(0, -2)
         hidden, grad_gate = library.empty_activation(*up.shape), library.empty_activation(*up.shape)
         grad_up = library.gemm(
             rows,
@@ -190,9 +201,7 @@ class GatedMlp(torch.autograd.Function):
         of_up = _parameter_gradients(weights, grad_up, x, up_weight, up_bias)
         of_gate = _parameter_gradients(weights, grad_gate, x, gate_weight, gate_bias)
         del x
-        grad_x = _input_gradient(ctx, grad_up, up_weight)
-        total = grad_x.flatten(0, -2)
-        library.gemm(grad_gate, weights.operand(gate_weight, transposed=False), total, addend=total)
+        grad_x = _input_gradient(ctx, (grad_up, up_weight), (grad_gate, gate_weight))
         return None, grad_x, *of_gate, *of_up, *of_down, grad if ctx.needs_input_grad[-1] else None
 
 
@@ -254,24 +263,30 @@ class RotaryAttention(torch.autograd.Function):
 
 
 class Norm(torch.autograd.Function):
-    """LayerNorm, or RMSNorm without a bias."""
+    """LayerNorm, or RMSNorm without a bias. It passes `x` on, to add its two gradients itself."""
 
     @staticmethod
     def forward(
         ctx: Any, weights: WeightCache, x: Tensor, weight: Tensor, bias: Tensor | None, eps: float
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
         y, moments = weights.library.norm(x, weight, bias, eps)
         _save(ctx, weights, (weight, bias), moments, x)
-        return y
+        ctx.set_materialize_grads(False)
+        return y, x
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Tensors:
+    def backward(ctx: Any, grad: Tensor | None, grad_residual: Tensor | None) -> Tensors:
+        if grad is None:
+            return None, grad_residual, None, None, None
         (weight, bias), (moments, x) = ctx.parameters, _activations(ctx)
         weights: WeightCache = ctx.weights
         gains = weights.zeroed_accumulator(weight)
         shifts = None if bias is None else weights.zeroed_accumulator(bias)
-        grad_x = weights.library.norm_gradient(grad.contiguous(), x, weight, moments, gains, shifts)
+        addend = None if grad_residual is None else grad_residual.contiguous()
+        grad_x = weights.library.norm_gradient(
+            grad.contiguous(), x, weight, moments, gains, shifts, addend
+        )
         grad_bias = None if shifts is None else weights.deliver(bias, shifts)
         return None, grad_x, weights.deliver(weight, gains), grad_bias, None
 
@@ -304,16 +319,43 @@ class Embedding(torch.autograd.Function):
     """Adds to the rows that were looked up, where PyTorch would fill and add a whole table."""
 
     @staticmethod
-    def forward(ctx: Any, weights: WeightCache, tokens: Tensor, table: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, weights: WeightCache, tokens: Tensor, table: Tensor, present: Tensor | None
+    ) -> Tensor:
         _save(ctx, weights, (table,), tokens)
-        found = weights.library.empty(*tokens.shape, table.shape[1])
+        found, ctx.present = weights.library.empty(*tokens.shape, table.shape[1]), present
         torch.index_select(table, 0, tokens.flatten(), out=found.flatten(0, -2))
+        if present is not None:
+            found.flatten(0, -2).index_fill_(0, (~present.flatten()).nonzero()[:, 0], 0)
         return found
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Tensors:
         (table,), (tokens,) = ctx.parameters, _activations(ctx)
-        total = ctx.weights.zeroed_accumulator(table)
-        total.index_add_(0, tokens.flatten(), grad.flatten(0, -2))
-        return None, None, ctx.weights.deliver(table, total)
+        tokens, rows = tokens.flatten(), grad.flatten(0, -2)
+        if ctx.present is not None and not ctx.present.all():
+            places = ctx.present.flatten().nonzero()[:, 0]
+            kept = ctx.weights.library.empty(len(places), rows.shape[1])
+            tokens, rows = tokens[places], torch.index_select(rows, 0, places, out=kept)
+        total = ctx.weights.zeroed_accumulator(table).index_add_(0, tokens, rows)
+        return None, None, ctx.weights.deliver(table, total), None
+
+
+class AddPositions(torch.autograd.Function):
+    """In the arena: new memory of this size costs more in page faults than the sum does."""
+
+    @staticmethod
+    def forward(ctx: Any, weights: WeightCache, x: Tensor, table: Tensor) -> Tensor:
+        ctx.weights, ctx.table = weights, table
+        return torch.add(x, table, out=weights.library.empty(*x.shape))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensors:
+        weights, table = ctx.weights, ctx.table
+        total = weights.library.empty(*table.shape)
+        total = total.copy_(grad[0]) if len(grad) == 1 else torch.sum(grad, 0, out=total)
+        if (so_far := weights.accumulator(table)) is not None:
+            total = so_far.add_(total)
+        return None, grad, weights.deliver(table, total)

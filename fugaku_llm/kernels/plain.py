@@ -31,14 +31,27 @@ class Kernels:
     def __init__(self, description: str = "PyTorch's") -> None:
         self.description = description
 
-    def embedding(self, tokens: Tensor, table: Tensor) -> Tensor:
-        return F.embedding(tokens, table)
+    def embedding(self, tokens: Tensor, table: Tensor, present: Tensor | None = None) -> Tensor:
+        """Zeros for the tokens that are not `present`."""
+        found = F.embedding(tokens, table)
+        return found if present is None else found.mul_(present[..., None])
+
+    def add_positions(self, x: Tensor, table: Tensor) -> Tensor:
+        return x + table
 
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
         return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
 
     def rms_norm(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
         return F.rms_norm(_widen(x), x.shape[-1:], eps=eps).to(x.dtype) * weight
+
+    def branch(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, eps: float = 1e-5
+    ) -> tuple[Tensor, Tensor]:
+        """LayerNorm, or RMSNorm without a bias; and `x` again, to be the branch's residual."""
+        if bias is None:
+            return self.rms_norm(x, weight, eps), x
+        return self.layer_norm(x, weight, bias, eps), x
 
     def linear(
         self, x: Tensor, weight: Tensor, bias: Tensor | None = None, residual: Tensor | None = None

@@ -26,22 +26,27 @@ class TunedKernels(Kernels):
         self.library = library
         self._weights = WeightCache(library, keep_packed, accumulate_in_place)
 
-    def embedding(self, tokens: Tensor, table: Tensor) -> Tensor:
-        return operators.Embedding.apply(self._weights, tokens, table)
+    def embedding(self, tokens: Tensor, table: Tensor, present: Tensor | None = None) -> Tensor:
+        return operators.Embedding.apply(self._weights, tokens, table, present)
+
+    def add_positions(self, x: Tensor, table: Tensor) -> Tensor:
+        return operators.AddPositions.apply(self._weights, x, table)
 
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
-        return self._norm(x, weight, bias, eps)
+        return self.branch(x, weight, bias, eps)[0]
 
     def rms_norm(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
-        return self._norm(x, weight, None, eps)
+        return self.branch(x, weight, None, eps)[0]
 
-    def _norm(self, x: Tensor, weight: Tensor, bias: Tensor | None, eps: float) -> Tensor:
+    def branch(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, eps: float = 1e-5
+    ) -> tuple[Tensor, Tensor]:
         inputs = *_dense(x, weight, bias), eps
-        y = operators.Norm.apply(self._weights, *inputs)
+        y, residual = operators.Norm.apply(self._weights, *inputs)
         if y.requires_grad:
             # The layer that reads `y` then recomputes it, which saves a sixth of the activations.
             y.normalised_from = y._version, inputs
-        return y
+        return y, residual
 
     def linear(
         self, x: Tensor, weight: Tensor, bias: Tensor | None = None, residual: Tensor | None = None

@@ -17,7 +17,7 @@ class WeightCache:
         self, weight: Tensor, *, transposed: bool, rows: int | None = None
     ) -> Tensor | Packed:
         """weight[:rows] or its transpose, as the right-hand side of a product."""
-        matrix = weight.detach()[:rows]
+        matrix = weight if rows is None else weight[:rows]
         matrix = matrix.T if transposed else matrix
         if not (self._keep_packed and weight.is_leaf):
             return matrix

@@ -89,8 +89,8 @@ class Embedding(Table):
         if self.ranks.size == 1:
             return self.kernels.embedding(tokens, self.weight), targets, first_sample
         ours = (tokens >= self.rows.start) & (tokens < self.rows.stop)
-        found = self.kernels.embedding((tokens - self.rows.start) * ours, self.weight)
-        return self.ranks.leave(found.mul_(ours[..., None])), targets, first_sample
+        found = self.kernels.embedding((tokens - self.rows.start) * ours, self.weight, ours)
+        return self.ranks.leave(found), targets, first_sample
 
 
 class Loss(Table):

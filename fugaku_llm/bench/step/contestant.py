@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -65,7 +65,7 @@ class Contestant:
 
         torch.set_num_threads(threads)
         self._name, self._clock, self._shape = name, clock, shape
-        self._profile: Counter[str] = Counter()
+        self._profile: dict[str, float] = defaultdict(float)
         self._train = TrainSettings(
             lr=1e-4,
             min_lr=1e-4,
@@ -118,7 +118,7 @@ class Contestant:
         def timed(*arguments: Any, **options: Any) -> Any:
             start = self._clock()
             result = function(*arguments, **options)
-            self._profile.update({kind: self._clock() - start})
+            self._profile[kind] += self._clock() - start
             return result
 
         setattr(owner, method, timed)

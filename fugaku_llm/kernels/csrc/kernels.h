@@ -128,10 +128,10 @@ typedef struct {
 
 FK_API void fk_norm_forward(const fk_context *context, const fk_norm *norm, const float *bias,
                             float epsilon, fk_activation *y);
-/* Adds to grad_weight and grad_bias. */
+/* Adds to grad_weight and grad_bias. grad_x includes grad_residual, unless that is null. */
 FK_API int fk_norm_backward(const fk_context *context, const fk_norm *norm,
-                            const fk_activation *grad_y, float *grad_x, float *grad_weight,
-                            float *grad_bias);
+                            const fk_activation *grad_y, const float *grad_residual, float *grad_x,
+                            float *grad_weight, float *grad_bias);
 
 /* y = residual + dropout(x + bias), where bias and residual may be null. */
 FK_API void fk_dropout_add(const fk_context *context, int64_t rows, int64_t width, const float *x,

@@ -12,7 +12,7 @@ class Positions(Layer):
 
     def forward(self, batch: MicroBatch) -> MicroBatch:
         x, targets, first_sample = batch
-        x = x + self.weight
+        x = self.kernels.add_positions(x, self.weight)
         if dropout := self.dropout(0, first_sample):
             x = self.kernels.dropout_add(x, None, None, dropout)
         return x, targets, first_sample
@@ -27,8 +27,8 @@ class GPT2Block(Block):
 
     def _attention(self, x: Tensor, first_sample: Tensor) -> Tensor:
         kernels, ranks = self.kernels, self.ranks
-        normed = ranks.enter(kernels.layer_norm(x, *self._pair("attention_norm")))
-        qkv = kernels.attention_input(normed, *self._pair("qkv"))
+        normed, x = kernels.branch(x, *self._pair("attention_norm"))
+        qkv = kernels.attention_input(ranks.enter(normed), *self._pair("qkv"))
         masks = self.dropout(3 * self.index + 1, first_sample, ranks.rank * self.heads)
         mixed = kernels.attention(qkv, self.heads, masks)
         weight, bias = self._pair("out")
@@ -39,7 +39,8 @@ class GPT2Block(Block):
 
     def _mlp(self, x: Tensor, first_sample: Tensor) -> Tensor:
         kernels, ranks = self.kernels, self.ranks
-        normed = ranks.enter(kernels.layer_norm(x, *self._pair("mlp_norm")))
+        normed, x = kernels.branch(x, *self._pair("mlp_norm"))
+        normed = ranks.enter(normed)
         weight, bias = self._pair("down")
         dropout = self.dropout(3 * self.index + 3, first_sample)
         if ranks.size == 1 and dropout is None:

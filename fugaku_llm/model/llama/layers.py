@@ -40,13 +40,14 @@ class LlamaBlock(Block):
     def _affine(self, name: str) -> Affine:
         return getattr(self, f"{name}_weight"), getattr(self, f"{name}_bias", None)
 
-    def _normed(self, x: Tensor, name: str) -> Tensor:
-        weight, _ = self._affine(name)
-        return self.ranks.enter(self.kernels.rms_norm(x, weight, self.model.norm_eps))
+    def _branch(self, x: Tensor, name: str) -> tuple[Tensor, Tensor]:
+        normed, x = self.kernels.branch(x, self._affine(name)[0], None, self.model.norm_eps)
+        return self.ranks.enter(normed), x
 
     def _attention(self, x: Tensor, first_sample: Tensor) -> Tensor:
         kernels, ranks, model = self.kernels, self.ranks, self.model
-        qkv = kernels.attention_input(self._normed(x, "attention_norm"), *self._affine("qkv"))
+        normed, x = self._branch(x, "attention_norm")
+        qkv = kernels.attention_input(normed, *self._affine("qkv"))
         kv_heads, norm = model.kv_heads // ranks.size, None
         if model.kv_heads % ranks.size:
             qkv, kv_heads = self._regrouped(qkv)
@@ -85,7 +86,8 @@ class LlamaBlock(Block):
 
     def _mlp(self, x: Tensor, first_sample: Tensor) -> Tensor:
         kernels, ranks = self.kernels, self.ranks
-        inputs = self._normed(x, "mlp_norm"), self._affine("gate"), self._affine("up")
+        normed, x = self._branch(x, "mlp_norm")
+        inputs = normed, self._affine("gate"), self._affine("up")
         weight, bias = self._affine("down")
         dropout = self.dropout(3 * self.index + 3, first_sample)
         if ranks.size == 1 and dropout is None:

@@ -41,6 +41,7 @@ void fk_norm_forward(const fk_context *context, const fk_norm *norm, const float
 typedef struct {
     const fk_norm *norm;
     const fk_activation *grad_y;
+    const float *grad_residual;
     float *grad_x;
 } norm_gradient;
 
@@ -52,14 +53,18 @@ static void differentiate(const void *argument, int64_t row, float *partial) {
     const fk_activation *grad_y = job->grad_y + row * width;
     float *grad_x = job->grad_x + row * width;
     moments m = {norm->mean ? norm->mean[row] : 0, norm->inverse_deviation[row]};
-    if (norm->mean) differentiate_row(x, width, m, norm->weight, grad_y, grad_x, partial, true);
-    else differentiate_row(x, width, m, norm->weight, grad_y, grad_x, partial, false);
+    const float *addend = job->grad_residual ? job->grad_residual + row * width : NULL;
+    if (norm->mean)
+        differentiate_row(x, width, m, norm->weight, grad_y, addend, grad_x, partial, true);
+    else differentiate_row(x, width, m, norm->weight, grad_y, addend, grad_x, partial, false);
 }
 
 int fk_norm_backward(const fk_context *context, const fk_norm *norm, const fk_activation *grad_y,
-                     float *grad_x, float *grad_weight, float *grad_bias) {
+                     const float *grad_residual, float *grad_x, float *grad_weight,
+                     float *grad_bias) {
     column_sums sums = {.rows = norm->rows, .row_floats = norm->width, .width = norm->width,
-                        .visit = differentiate, .job = &(norm_gradient){norm, grad_y, grad_x},
+                        .visit = differentiate,
+                        .job = &(norm_gradient){norm, grad_y, grad_residual, grad_x},
                         .totals = {grad_weight, grad_bias}};
     return sum_columns(context, &sums);
 }

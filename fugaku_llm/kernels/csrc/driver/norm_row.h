@@ -30,14 +30,15 @@ INLINE vec normalised(vec x, moments m, vec gain, vec shift, const bool centred)
     return centred ? v_fma(unit, gain, shift) : v_mul(unit, gain);
 }
 
-/* Adds to `partial` the weight's gradient and, after it, any bias's. grad_x may be grad_y. */
+/* Adds to `partial` the weight's gradient and, after it, any bias's. `addend` may be null. */
 INLINE void differentiate_row(const float *x, int64_t width, moments m, const float *weight,
-                              const fk_activation *grad_y, float *grad_x, float *partial,
-                              const bool centred) {
+                              const fk_activation *grad_y, const float *addend, float *grad_x,
+                              float *partial, const bool centred) {
     vec inverse = v_set(m.inverse_deviation), sum = v_set(0), projection = v_set(0);
     FOR_VECTORS(width, {
         vec unit = first_or(v_mul(deviation(load(x + at, n), m.mean, centred), inverse), n, 0);
         vec grad = load(grad_y + at, n), weighted = v_mul(grad, load(weight + at, n));
+        if (addend) __builtin_prefetch(addend + at, 0, 2);
         sum = v_add(sum, weighted);
         projection = v_fma(weighted, unit, projection);
         store(partial + at, n, v_fma(grad, unit, load(partial + at, n)));
@@ -48,6 +49,7 @@ INLINE void differentiate_row(const float *x, int64_t width, moments m, const fl
     FOR_VECTORS(width, {
         vec unit = v_mul(deviation(load(x + at, n), m.mean, centred), inverse);
         vec grad = v_fma(load(grad_y + at, n), load(weight + at, n), v_fma(unit, slope, offset));
-        store(grad_x + at, n, v_mul(grad, inverse));
+        grad = v_mul(grad, inverse);
+        store(grad_x + at, n, addend ? v_add(grad, load(addend + at, n)) : grad);
     });
 }

@@ -44,7 +44,7 @@ static void differentiate_head(const fk_rotary *r, const fk_activation *head, co
     float x[r->size], grad_x[r->size];
     FOR_VECTORS(r->size, store(x + at, n, load(head + at, n)));
     moments m = measure_row(x, r->size, r->epsilon, false);
-    differentiate_row(x, r->size, m, weight, grad, grad_x, partial, false);
+    differentiate_row(x, r->size, m, weight, grad, NULL, grad_x, partial, false);
     FOR_VECTORS(r->size, store(grad + at, n, load(grad_x + at, n)));
 }
 

@@ -31,7 +31,7 @@ INLINE void step(vec sums[TILE_ROWS][TILE_VECTORS], const operand *a, int64_t a_
 }
 
 INLINE void multiply(const tile *t, const int vectors) {
-    const int64_t a_stride = line_size(t->a_depth);
+    const int64_t a_stride = t->a_stride;
     const operand *a = t->a + t->depth.begin, *b = t->b + t->depth.begin * PANEL;
     int64_t left = ceil_div(t->depth.end - t->depth.begin, 4);
     vec sums[TILE_ROWS][TILE_VECTORS];

@@ -48,7 +48,7 @@ void load_keys(const job *j, const workspace *w, const block *b) {
 void score_panel(const job *j, const workspace *w, const block *b, int64_t i, side s,
                  float *scores) {
     const int64_t size = j->attention->size;
-    tile t = {.a = slot(j, w, BY_KEY + s), .a_depth = size, .depth = {0, size},
+    tile t = {.a = slot(j, w, BY_KEY + s), .a_stride = line_size(size), .depth = {0, size},
               .b = slot(j, w, BY_QUERY_T + s) + i / PANEL * panel_size(size),
               .columns = min(PANEL, b->lanes - i), .c_stride = j->query_stride};
     for (int64_t key = 0, keys = visible_keys(b, i); key < keys; key += TILE_ROWS) {
@@ -63,7 +63,7 @@ void mix_panel(const job *j, const workspace *w, const block *b, int64_t i, side
     (void)s; /* load_keys knew which. */
     const int64_t keys = visible_keys(b, i), columns = min(PANEL, b->lanes - i);
     if (!keys) return;
-    tile t = {.a = slot(j, w, BY_KEY_T), .a_depth = b->keys, .b = slot(j, w, SCORES),
+    tile t = {.a = slot(j, w, BY_KEY_T), .a_stride = line_size(b->keys), .b = slot(j, w, SCORES),
               .depth = {0, keys}, .columns = columns, .c_stride = j->query_stride};
     const int64_t stride = j->query_stride * sizeof *scores;
     pack_b((source){(const char *)(scores + i), stride, columns, keys, false, true},
@@ -77,7 +77,7 @@ void mix_panel(const job *j, const workspace *w, const block *b, int64_t i, side
 void spread_to_keys(const job *j, const workspace *w, const block *b, side s, const float *scores,
                     float *to, bool add) {
     const int64_t size = j->attention->size, stride = j->query_stride * sizeof *scores;
-    tile t = {.a = slot(j, w, SCORES), .a_depth = b->queries, .c_stride = j->size_stride};
+    tile t = {.a = slot(j, w, SCORES), .a_stride = line_size(b->queries), .c_stride = j->size_stride};
     pack_a((source){(const char *)scores, stride, b->keys, b->queries, false, false},
            slot(j, w, SCORES));
     for (int64_t key = 0; key < b->keys; key += TILE_ROWS, t.a += tile_size(b->queries)) {

@@ -60,7 +60,7 @@ INLINE void grant(const char *wish) {
  * of a panel. The addend may be null or c, and has c's stride. Past depth.end, a or b is zero. */
 typedef struct {
     const operand *a, *b;
-    int64_t a_depth; /* as it was packed */
+    int64_t a_stride; /* line_size of the depth that was packed, or the stride of an A in place */
     range depth;
     int64_t columns;
     float *c;

@@ -115,7 +115,7 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
     const int64_t tiles = p->strip_rows / TILE_ROWS * ceil_div(columns.end - columns.begin, PANEL);
     const bool first = depth.begin == 0, last = depth.end == g->k;
     wish_list wishes;
-    tile t = {.a_depth = deep, .depth = {0, deep}, .c = waiting, .c_stride = PANEL,
+    tile t = {.depth = {0, deep}, .c = waiting, .c_stride = PANEL,
               .wishes = &wishes};
     for (int64_t top = rows.begin; top < rows.end; top += p->strip_rows) {
         const int64_t bottom = min(rows.end, top + p->strip_rows);
@@ -124,17 +124,25 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
         const source next = part_of(&g->a, FK_TRANSPOSED, below, depth);
         errand fetching = errand_for(&next);
         const int64_t pace = ceil_div(fetching.runs * ceil_div(fetching.bytes, WISH_BYTES), max(1, tiles));
-        pack_a(now, strip);
+        const bool in_place = A_IN_PLACE && now.narrow && !now.across && first && last &&
+                              deep % DEPTH_UNIT == 0 && now.lines % TILE_ROWS == 0;
+        if (!in_place) pack_a(now, strip);
+        t.a_stride = in_place ? g->a.stride : line_size(deep);
         if (g->row_sums && columns.begin == 0) add_row_sums(&now, g->row_sums + top);
-        t.a = strip;
-        for (int64_t i = top; i < bottom; i += TILE_ROWS, t.a += tile_size(deep)) {
-            t.b = panels;
-            for (int64_t j = columns.begin; j < columns.end; j += PANEL, t.b += panel_size(deep)) {
+        const int64_t height = ceil_div(bottom - top, TILE_ROWS), panel = panel_size(deep);
+        const int64_t panel_pace = ceil_div(deep * PANEL * sizeof(operand), height * WISH_BYTES);
+        t.b = panels;
+        for (int64_t j = columns.begin; j < columns.end; j += PANEL, t.b += panel) {
+            const operand *after = j + PANEL < columns.end ? t.b + panel : panels;
+            errand following = {(const char *)after, 1, 0, deep * PANEL * sizeof(operand), 0};
+            t.a = in_place ? (const operand *)now.data : strip;
+            for (int64_t i = top; i < bottom; i += TILE_ROWS, t.a += TILE_ROWS * t.a_stride) {
                 t.columns = min(PANEL, columns.end - j), t.addend = first ? NULL : t.c;
                 wishes.count = 0;
                 if (!(first && last)) wish_for_tile(&wishes, t.c, PANEL, false, 0, 0);
                 if (last) wish_for_results(&wishes, g, i, j);
                 wish_for(&wishes, &fetching, pace);
+                wish_for(&wishes, &following, panel_pace);
                 multiply_tile(&t);
                 if (last) finish_tile(g, t.c, (range){i, min(bottom, i + TILE_ROWS)}, j, t.columns);
                 if (!(first && last)) t.c += TILE_ROWS * PANEL;

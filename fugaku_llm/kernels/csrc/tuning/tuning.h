@@ -8,19 +8,19 @@
 #pragma once
 
 #if defined(FK_AVX512_BF16)
-enum { TILE_ROWS = 6, TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1 };
-#define DEFAULT_BLOCKS {512, 512, 96, 64, 96}
+enum { TILE_ROWS = 6, TILE_VECTORS = 4, LINE = 16, CORE_GROUP = 1, A_IN_PLACE = 1 };
+#define DEFAULT_BLOCKS {1024, 1024, 192, 128, 192}
 #elif defined(FK_AMX_BF16)
 /* Four tile registers of sums, two of A and two of B; 2 MiB of L2. */
-enum { TILE_ROWS = 32, TILE_VECTORS = 2, LINE = 16, CORE_GROUP = 1 };
+enum { TILE_ROWS = 32, TILE_VECTORS = 2, LINE = 16, CORE_GROUP = 1, A_IN_PLACE = 0 };
 #define DEFAULT_BLOCKS {768, 768, 64, 128, 128}
 #elif defined(FK_SVE_BF16) || defined(FK_NEON_BF16)
 /* 24 accumulators, each of two rows; 1 MiB of L2, as on Neoverse V1. */
-enum { TILE_ROWS = 8, TILE_VECTORS = 3, LINE = 16, CORE_GROUP = 1 };
+enum { TILE_ROWS = 8, TILE_VECTORS = 3, LINE = 16, CORE_GROUP = 1, A_IN_PLACE = 0 };
 #define DEFAULT_BLOCKS {512, 480, 64, 96, 96}
 #elif defined(FK_SVE_FP16)
 /* A64FX's fp32 tile with twice the lanes, and the same 384 KiB of B. */
-enum { TILE_ROWS = 6, TILE_VECTORS = 8, LINE = 64, CORE_GROUP = 12 };
+enum { TILE_ROWS = 6, TILE_VECTORS = 8, LINE = 64, CORE_GROUP = 12, A_IN_PLACE = 0 };
 #define DEFAULT_BLOCKS {256, 768, 192, 128, 192}
 #elif defined(FK_SVE)
 /* A64FX. Two pipes with a latency of 9 need 18 accumulators; 24 leave eight registers for
