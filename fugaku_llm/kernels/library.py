@@ -155,13 +155,18 @@ class Library:
         return out
 
     def attention(
-        self, qkv: Tensor, heads: Heads, dropout: Dropout | None
+        self, qkv: Tensor, heads: Heads, dropout: Dropout | None, wanted: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The output, and each query's log-sum-exp."""
+        """The output, and each query's log-sum-exp.
+
+        `wanted` gives each sample's first query and the end of its queries. Others may be garbage.
+        """
         batch, length, features = qkv.shape
         out = self.empty_activation(batch, length, features // heads.slots * heads.count)
         log_sums = self.empty(batch, heads.count, length)
-        self._attend(self._c.fk_attention_forward, qkv, out, log_sums, heads, dropout)
+        ranges = _dense(wanted, batch, 2, dtype=torch.int64)
+        forward = self._c.fk_attention_forward
+        self._attend(forward, qkv, out, log_sums, heads, dropout, wanted=ranges)
         return out, log_sums
 
     def attention_gradient(
@@ -188,6 +193,7 @@ class Library:
         heads: Heads,
         dropout: Dropout | None,
         *gradients: int | None,
+        wanted: int | None = None,
     ) -> None:
         (batch, length, width), count = out.shape, heads.count
         size, window = width // count, min(heads.window or 0, length)
@@ -198,6 +204,7 @@ class Library:
             self._activation(out, batch, length, count * size),
             _dense(log_sums, batch, count, length),
             _mask(dropout, keys),
+            wanted,
         )
         kernel(self._context, attention, *gradients)
 

@@ -8,6 +8,10 @@ from typing import Any
 
 from fugaku_llm.errors import UserError
 
+WORTHWHILE = 1.2
+"""What 16-bit products must gain over fp32. Less is not worth the rounding, and noise would decide
+it anew in every run."""
+
 PLAIN, TRANSPOSED, PACKED = range(3)
 
 
@@ -51,6 +55,7 @@ class Attention(Structure):
         *_fields(c_int64, "batch time heads size group window"),
         *_fields(pointer, "qkv out log_sums"),
         ("dropout", Mask),
+        ("wanted", pointer),
     )
 
 

@@ -12,11 +12,9 @@ from torch import Tensor
 from fugaku_llm.errors import UserError
 from fugaku_llm.kernels.block_sizes import tuned_library
 from fugaku_llm.kernels.library import Heads, Library
-from fugaku_llm.kernels.native import load, supported_instruction_sets
+from fugaku_llm.kernels.native import WORTHWHILE, load, supported_instruction_sets
 from fugaku_llm.progress import log
 
-# A smaller gain is not worth the rounding, and noise would decide it anew in every run.
-WORTHWHILE = 1.2
 _ROUNDS, _WIDTH, _TOKENS_A_THREAD = 7, 768, 128
 # Rounding costs about 0.3%.
 _MOST_ERROR = 0.02

@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fugaku_llm.kernels import loss
+from fugaku_llm.kernels.build import number_format
 from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.library import Library
+from fugaku_llm.kernels.native import supported_instruction_sets
 from fugaku_llm.kernels.plain import HeadNorm, Kernels
 from fugaku_llm.kernels.tuned import TunedKernels
 
@@ -41,6 +43,14 @@ setups = st.fixed_dictionaries(
 )
 
 
+@pytest.fixture(
+    scope="session", params=supported_instruction_sets() + supported_instruction_sets(narrow=True)
+)
+def instruction_set(request):
+    """The C check holds 16-bit products to tight bounds. Here they show that the parts fit."""
+    return request.param
+
+
 def run(function, inputs, seed):
     inputs = [None if x is None else x.detach().requires_grad_() for x in inputs]
     output = function(*inputs)
@@ -49,15 +59,15 @@ def run(function, inputs, seed):
     return [output.detach(), *torch.autograd.grad(output, wanted, direction.to(output.dtype))]
 
 
-def assert_matches(found, expected, poisoned):
+def assert_matches(found, expected, poisoned, bound=2e-5, least_scale=1):
     """A bad value may spread further than in the formula, but never hides or comes from nowhere."""
     assert found.shape == expected.shape
     finite = found.isfinite()
     assert not (finite & ~expected.isfinite()).any()
     assert poisoned or finite.all()
     if finite.any():
-        scale = max(1, expected[finite].abs().max())
-        assert (found[finite] - expected[finite]).abs().max() <= 2e-5 * scale
+        scale = max(least_scale, expected[finite].abs().max())
+        assert (found[finite] - expected[finite]).abs().max() <= bound * scale
 
 
 def check(instruction_set, setup, operator, formula, shapes, poison=None):
@@ -80,8 +90,11 @@ def check(instruction_set, setup, operator, formula, shapes, poison=None):
         return results(TunedKernels(library, keep_packed=keep_packed))
 
     ours, again = tuned(1, False), tuned(setup["threads"], setup["keep_packed"])
+    bound = 2e-5 if number_format(instruction_set) == "fp32" else 5e-2
+    # Rounding leaves noise in a weight's gradient even where its terms cancel.
+    least = 1 if bound < 1e-3 else max(1, inputs[0].shape[:-1].numel() ** 0.5 / 4)
     for found, repeated, wanted in zip(ours, again, expected, strict=True):
-        assert_matches(found, wanted, poisoned)
+        assert_matches(found, wanted, poisoned, bound, least if wanted.dim() == 1 else 1)
         torch.testing.assert_close(repeated, found, rtol=0, atol=0, equal_nan=True)
     if not poisoned:
         for found, wanted in zip(results(Kernels()), expected, strict=True):
@@ -314,5 +327,5 @@ def test_linear_cross_entropy(instruction_set, setup, batch, time, width, words,
         return kernels.linear_cross_entropy(x, weight, targets, **where)
 
     shapes = [(batch, time, width), (words + padding, width)]
-    with patch.object(loss, "TILE_TOKENS", 37):
+    with patch.multiple(loss, TILE_TOKENS=37, NARROW_TILE_TOKENS=37):
         check(instruction_set, setup, operator, formula, shapes, poison)

@@ -78,7 +78,9 @@ def test_a_wrong_shape_or_type_never_reaches_c(call):
 @pytest.fixture
 def sources(tmp_path):
     """The smallest tree that builds."""
-    shutil.copytree(build.SOURCES, tmp_path / "csrc", ignore=shutil.ignore_patterns("driver"))
+    shutil.copytree(
+        build.SOURCES, tmp_path / "csrc", ignore=shutil.ignore_patterns("driver", "wide")
+    )
     return tmp_path / "csrc"
 
 
@@ -112,4 +114,4 @@ def test_a_wheel_holds_every_library_up_to_date(tmp_path):
     shutil.unpack_archive(wheel, tmp_path, "zip")
     script = tmp_path / "fugaku_llm" / "kernels" / "build.py"
     found = execute("env", "CC=false", sys.executable, "-P", script).splitlines()
-    assert len(found) == len(build.instruction_sets())
+    assert len(found) == len(build.instruction_sets() | build.narrow_sets())

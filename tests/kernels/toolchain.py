@@ -34,7 +34,18 @@ def execute(*command, **options):
     return done.stdout
 
 
-def compile_check(folder, compiler, flags, sources=build.SOURCES):
-    files = [CHECK / "check.c", sources / "reference" / "reference.c", *build.source_files(sources)]
+def fp16_model(vectors):
+    """Flags and files for A64FX's arithmetic on an x86 instruction set's vectors."""
+    flags = [*build.instruction_sets()[vectors], *build.NARROW_FLAGS, "-DFK_SVE_FP16", "-mf16c"]
+    if vectors == "avx512" and "avx512_fp16" in Path("/proc/cpuinfo").read_text():
+        flags += ["-mavx512fp16", "-mavx512vl"]
+    files = [path for path in build.source_files(name="sve_fp16") if path.name != "sve_fp16.c"]
+    return flags, [*files, CHECK / "models" / "fp16.c"]
+
+
+def compile_check(folder, compiler, flags, name="portable", sources=build.SOURCES, files=None):
+    files = files or build.source_files(sources, name)
+    files = [CHECK / "check.c", sources / "reference" / "reference.c", *files]
+    folder.mkdir(exist_ok=True)
     execute(compiler, *flags, "-I", sources, *files, "-lm", "-o", folder / "check")
     return folder / "check"

@@ -96,6 +96,7 @@ typedef struct {
     fk_activation *out;       /* [batch, time, heads, size] */
     float *log_sums;          /* [batch, heads, time]: all that backward needs of the softmax */
     fk_dropout dropout;       /* keys are [batch, heads, time] */
+    const int64_t *wanted;    /* [batch, (begin, end)] or null: forward may skip other queries */
 } fk_attention;
 
 FK_API int fk_attention_forward(const fk_context *context, const fk_attention *attention);

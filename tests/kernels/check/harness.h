@@ -12,14 +12,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "kernels.h"
+#include "driver/common.h"
+#include "reference/reference.h"
 
 static struct {
     const char *name;
     int64_t number;
     uint64_t random, fingerprint;
     bool poisoned;
-    struct { void *start; size_t bytes; } buffers[32];
+    double tolerance; /* relative to the largest expected value */
+    struct { void *start; size_t bytes; } buffers[64];
     int buffer_count;
 } trial;
 
@@ -47,7 +49,8 @@ static int64_t random_size(int64_t most) {
  * inaccessible page right after the buffer. */
 static void *allocate(size_t bytes) {
 #ifdef __SANITIZE_ADDRESS__
-    return trial.buffers[trial.buffer_count++].start = calloc(bytes, 1);
+    void **start = &trial.buffers[trial.buffer_count++].start;
+    return posix_memalign(start, 64, bytes) ? NULL : memset(*start, 0, bytes);
 #else
     size_t page = sysconf(_SC_PAGESIZE), usable = (bytes + page - 1) / page * page;
     char *start = mmap(NULL, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
@@ -83,6 +86,16 @@ static float *nans(int64_t count) {
     return memset(allocate(count * sizeof(float)), 0xFF, count * sizeof(float));
 }
 
+/* A copy of floats as bfloat16, cut short. Unless `narrow`, the floats themselves. */
+static void *narrowed(float *x, int64_t count, bool narrow) {
+    if (!x || !narrow) return x;
+    fk_bfloat *copy = allocate(count * sizeof *copy);
+    for (int64_t i = 0; i < count; i++) memcpy(copy + i, (char *)(x + i) + 2, 2);
+    return copy;
+}
+
+static fk_activation *activations(float *x, int64_t count) { return narrowed(x, count, NARROW); }
+
 static void maybe_poison(float *x, int64_t count) {
     if (!count || up_to(4)) return;
     x[up_to(count - 1)] = (float[]){NAN, INFINITY, -INFINITY}[up_to(2)];
@@ -97,39 +110,46 @@ static fk_dropout random_dropout(int64_t rows) {
 }
 
 /* A NaN or infinity must show wherever the reference has one. Only with `may_spread` may it show
- * elsewhere, and only if the trial put one in. */
-static void expect(const char *what, const float *found, const double *expected, int64_t count,
-                   bool may_spread) {
+ * elsewhere, and only if the trial put one in. A narrow result may also be off by its rounding. */
+static void expect_either(const char *what, const void *found, bool narrow, const double *expected,
+                          int64_t count, bool may_spread) {
     double scale = 1;
     for (int64_t i = 0; i < count; i++)
         if (isfinite(expected[i])) scale = fmax(scale, fabs(expected[i]));
     for (int64_t i = 0; i < count; i++) {
+        const float x = narrow ? value(found, i) : ((const float *)found)[i];
         uint32_t bits;
-        memcpy(&bits, found + i, sizeof bits);
-        trial.fingerprint = (trial.fingerprint ^ (isnan(found[i]) ? 0 : bits)) * 0x100000001B3u;
-        bool right = isfinite(found[i]) ? fabs(found[i] - expected[i]) <= 1e-5 * scale
-                                        : !isfinite(expected[i]) || (may_spread && trial.poisoned);
-        if (!right) fail(what, i, found[i], expected[i]);
+        memcpy(&bits, &x, sizeof bits);
+        trial.fingerprint = (trial.fingerprint ^ (isnan(x) ? 0 : bits)) * 0x100000001B3u;
+        const double slack = trial.tolerance * scale + (narrow ? fabs(x) / 256 : 0);
+        bool right = isfinite(x) ? fabs(x - expected[i]) <= slack
+                                 : !isfinite(expected[i]) || (may_spread && trial.poisoned);
+        if (!right) fail(what, i, x, expected[i]);
     }
 }
 
+#define expect(what, found, ...) expect_either(what, found, sizeof *(found) == 2, __VA_ARGS__)
+
 static void run_trials(const char *name, void (*check)(const fk_context *), int64_t count) {
+    uint64_t whole = 0;
     for (int64_t number = 0; number < count; number++) {
         uint64_t fingerprints[2];
         for (int again = 0; again < 2; again++) {
             trial.name = name, trial.number = number, trial.random = number * 0x2545F4914F6CDD1Du;
-            trial.fingerprint = 0, trial.poisoned = false;
+            trial.fingerprint = 0, trial.poisoned = false, trial.tolerance = 1e-5;
             fk_context context = {.threads = !again ? 1 : number % 8 ? 2 + number % 5 : 48};
             fk_default_blocks(&context.blocks);
             if (up_to(3))
-                context.blocks = (fk_blocks){1 + up_to(40), 1 + up_to(99), 1 + up_to(30),
-                                             1 + up_to(70), 1 + up_to(50)};
+                context.blocks = (fk_blocks){1 + up_to(NARROW ? 100 : 40), 1 + up_to(99),
+                                             1 + up_to(NARROW ? 50 : 30), 1 + up_to(70),
+                                             1 + up_to(50)};
             check(&context);
             fingerprints[again] = trial.fingerprint;
             free_buffers();
         }
         if (fingerprints[0] != fingerprints[1])
             fail("the fingerprint on several threads", 0, fingerprints[1], fingerprints[0]);
+        whole = whole * 31 + fingerprints[0];
     }
-    printf("%s: %ld trials passed\n", name, (long)count);
+    printf("%s: %ld trials passed, with fingerprint %016lx\n", name, (long)count, (long)whole);
 }

@@ -87,7 +87,7 @@ static void update_softmax(const job *j, const workspace *w, const block b, int6
         top = v_max(score, top);
     }
     for (int64_t key = 0; key < keys; key++) {
-        vec weight = exp_bounded(v_sub(v_load(scores + key * stride), top));
+        vec weight = exp_activation(v_sub(v_load(scores + key * stride), top));
         total = v_add(total, weight);
         if (dropout.keys)
             weight = drop(weight, b_load(w->row_keys + i), b_set(b.first_key + key), dropout);
@@ -104,6 +104,8 @@ static void attend_forward(const job *j, const workspace *w, int64_t head, int64
                            float *key_sums) {
     (void)key_sums;
     const fk_attention *a = j->attention;
+    const int64_t *wanted = a->wanted ? a->wanted + 2 * (head / a->heads) : NULL;
+    if (wanted && ((index + 1) * j->queries <= wanted[0] || index * j->queries >= wanted[1])) return;
     block b = begin_block(j, w, head, index);
     load_queries(j, w, &b, NULL);
     for (int64_t i = 0; i < b.lanes; i++) w->top[i] = -FLT_MAX, w->total[i] = 0;
@@ -136,7 +138,7 @@ static void differentiate_softmax(const job *j, const workspace *w, const block 
     vec scale = v_set(b.scale), log_sum = v_load(w->top + i), expected = v_load(w->total + i);
     for (int64_t key = 0; key < keys; key++) {
         vec score = v_sub(v_mul(v_load(scores + key * stride), scale), log_sum);
-        vec weight = exp_bounded(causal(&b, key, i, score, -INFINITY)), kept = weight;
+        vec weight = exp_activation(causal(&b, key, i, score, -INFINITY)), kept = weight;
         if (dropout.keys)
             kept = drop(weight, b_load(w->row_keys + i), b_set(b.first_key + key), dropout);
         vec grad = v_sub(v_mul(kept, v_load(grad_scores + key * stride)), v_mul(weight, expected));

@@ -63,6 +63,8 @@ typedef struct {
     int64_t begin, end;
 } range;
 
+INLINE int64_t length(range r) { return r.end - r.begin; }
+
 /* Part `index` of `total` things, cut into `count` even parts at multiples of `unit`. */
 INLINE range share(int64_t total, int64_t unit, int64_t index, int64_t count) {
     int64_t units = ceil_div(total, unit);

@@ -47,7 +47,8 @@ INLINE void swiglu_backward(const fk_product *g, int64_t offset, int64_t width) 
 }
 
 static inline void activate(const fk_product *g, int64_t row, int64_t rows, range columns) {
-    const int64_t width = columns.end - columns.begin;
+    int64_t width = length(columns);
+    if (NARROW && width == g->c_stride) width *= rows, rows = 1;
     for (int64_t i = row; i < row + rows; i++) {
         int64_t offset = i * g->c_stride + columns.begin;
         if (g->gate && g->preactivation) swiglu_backward(g, offset, width);

@@ -36,8 +36,27 @@ INLINE vec exp_bounded(vec x) {
     return v_mul(v_fma(series, r, v_set(1)), v_to_exponent(shifted));
 }
 
+/* For a result that is rounded to an activation. Narrow ones need only 1e-4, in half the time. */
+INLINE vec exp_activation(vec x) {
+    if (!NARROW) return exp_bounded(x);
+    const vec shifter = v_set(0x1.8p23f + 127);
+    x = v_max(v_set(-88), x);
+    vec shifted = v_fma(x, v_set(1.44269504f), shifter);
+    vec r = v_fma(v_sub(shifted, shifter), v_set(-0.693147181f), x);
+    vec series = v_fma(v_fma(r, v_set(0.165179759f), v_set(0.504130378f)), r, v_set(1.00019584f));
+    return v_mul(v_fma(series, r, v_set(1)), v_to_exponent(shifted));
+}
+
+INLINE vec reciprocal(vec x) {
+#if defined(FK_NARROW) && defined(__AVX512BF16__) && !defined(FK_SVE_FP16)
+    return _mm512_rcp14_ps(x);
+#else
+    return v_div(v_set(1), x);
+#endif
+}
+
 INLINE vec sigmoid_of_minus(vec minus) {
-    return v_div(v_set(1), v_add(v_set(1), exp_bounded(v_min(v_set(89), minus))));
+    return reciprocal(v_add(v_set(1), exp_activation(v_min(v_set(89), minus))));
 }
 
 INLINE vec sigmoid(vec x) { return sigmoid_of_minus(v_sub(v_set(0), x)); }

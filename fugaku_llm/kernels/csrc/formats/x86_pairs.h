@@ -1,5 +1,6 @@
 /* The packing that AVX512_BF16 and AMX share. Both multiply pairs: two neighbours in depth, as one
- * 32-bit word. A is [row][depth], and a panel of B is [depth / 2][PANEL][2].
+ * 32-bit word. A panel of B is [depth / 2][PANEL][2]. A tile of A is [row][depth], or for AMX
+ * [depth / 32][row][32].
  */
 #pragma once
 
@@ -54,14 +55,49 @@ INLINE void transpose_words(__m512i x[16]) {
 
 INLINE int64_t clamp(int64_t count, int64_t most) { return max(0, min(count, most)); }
 
+#ifdef FK_AMX_BF16
+INLINE int64_t row_stride(int64_t depth) { return (void)depth, 32; }
+INLINE int64_t place(int64_t depth, int64_t i, int64_t p) {
+    return i / TILE_ROWS * tile_size(depth) + i % TILE_ROWS * 32 + p * TILE_ROWS;
+}
+#else
+INLINE int64_t row_stride(int64_t depth) { return line_size(depth); }
+INLINE int64_t place(int64_t depth, int64_t i, int64_t p) { return i * line_size(depth) + p; }
+#endif
+
+/* Asks for a source in memory's order, a band of runs ahead of a packer that reads the band's runs
+ * side by side. The hardware's prefetcher follows only one run in each page. */
+typedef struct {
+    errands list;
+    cursor at;
+    int64_t pace;
+} scout;
+
+INLINE void send_ahead(scout *ahead, source s, int64_t band, int64_t squares_in_band) {
+    const errand all = source_errand(s);
+    ahead->list.count = ahead->list.wishes = 0;
+    add_errand(&ahead->list, all);
+    ahead->at = begin_errands(&ahead->list), ahead->pace = 0;
+    if (ahead->list.wishes * WISH_BYTES <= 128 << 10) return; /* attention's are in cache */
+    ahead->pace = ceil_div(band * all.wishes_in_run, squares_in_band);
+    for (int64_t left = band * all.wishes_in_run; left > 0; left--) grant(&ahead->at);
+}
+
+INLINE void move_on(scout *ahead) {
+    cursor at = ahead->at;
+    for (int64_t left = ahead->pace; left > 0; left--) grant(&at);
+    ahead->at = at;
+}
+
 INLINE void copy_lines(const source s, operand *to, const bool narrow) {
-    const int64_t stride = line_size(s.depth), size = element_bytes(narrow);
-    for (int64_t i = 0; i < s.lines; i++, to += stride) {
+    const int64_t step = place(s.depth, 0, 32), size = element_bytes(narrow);
+    for (int64_t i = 0; i < s.lines; i++) {
         const char *from = s.data + i * s.stride;
+        operand *run = to + place(s.depth, i, 0);
         int64_t p = 0;
-        for (; p + 32 <= s.depth; p += 32)
-            _mm512_storeu_si512(to + p, load_run(from + p * size, 32, narrow));
-        if (p < s.depth) _mm512_storeu_si512(to + p, load_run(from + p * size, s.depth - p, narrow));
+        for (; p + 32 <= s.depth; p += 32, run += step)
+            _mm512_storeu_si512(run, load_run(from + p * size, 32, narrow));
+        if (p < s.depth) _mm512_storeu_si512(run, load_run(from + p * size, s.depth - p, narrow));
     }
 }
 
@@ -82,38 +118,38 @@ INLINE void gather_square(const char *from, int64_t from_stride, int64_t runs, i
 }
 
 INLINE void gather_lines(const source s, operand *to, const bool narrow) {
-    const int64_t stride = line_size(s.depth);
+    const int64_t stride = row_stride(s.depth);
+    scout ahead;
+    send_ahead(&ahead, s, 32, ceil_div(s.lines, 32));
     for (int64_t p = 0; p < s.depth; p += 32)
         for (int64_t i = 0; i < s.lines; i += 32) {
+            move_on(&ahead);
             const char *from = s.data + p * s.stride + i * element_bytes(narrow);
             const int64_t runs = min(32, s.depth - p), lines = min(32, s.lines - i);
-            operand *corner = to + i * stride + p;
+            operand *corner = to + place(s.depth, i, p);
             if (runs == 32 && lines == 32) gather_square(from, s.stride, 32, 32, narrow, corner, stride);
             else gather_square(from, s.stride, runs, lines, narrow, corner, stride);
         }
 }
 
 void pack_a(source s, operand *to) {
-    const int64_t stride = line_size(s.depth), missing = round_up(s.lines, TILE_ROWS) - s.lines;
-    if (missing) memset(to + s.lines * stride, 0, missing * stride * sizeof *to);
+    if (s.lines % TILE_ROWS)
+        memset(to + s.lines / TILE_ROWS * tile_size(s.depth), 0, tile_size(s.depth) * sizeof *to);
     if (s.across) s.narrow ? gather_lines(s, to, true) : gather_lines(s, to, false);
     else s.narrow ? copy_lines(s, to, true) : copy_lines(s, to, false);
 }
 
-/* A new row starts on another page, where the hardware's prefetcher has yet to find it. */
-enum { ROWS_AHEAD = 8 };
-
 INLINE void interleave_rows(const source s, operand *to, const bool narrow) {
     const int64_t size = element_bytes(narrow), panel = panel_size(s.depth);
     const int64_t width = round_up(s.lines, PANEL);
+    scout ahead;
+    send_ahead(&ahead, s, 8, 4 * width / 32);
     for (int64_t p = 0; p < round_up(s.depth, DEPTH_UNIT); p += 2, to += 2 * PANEL)
         for (int64_t j = 0; j < width; j += 32) {
+            move_on(&ahead);
             const char *from = s.data + p * s.stride + j * size;
             __m512i low, high;
             if (p + 2 <= s.depth && j + 32 <= s.lines) {
-#pragma GCC unroll 4
-                for (int at = 0; at < 64 * size; at += 64)
-                    __builtin_prefetch(from + (ROWS_AHEAD + at / (32 * size)) * s.stride + at % (32 * size), 0, 2);
                 load_pairs(from, s.stride, 2, 32, narrow, &low, &high);
             } else {
                 load_pairs(from, s.stride, s.depth - p, clamp(s.lines - j, 32), narrow, &low, &high);
@@ -128,19 +164,19 @@ INLINE void turn_square(const char *from, int64_t stride, int64_t lines, int64_t
                         const bool narrow, operand *to) {
     __m512i x[16];
 #pragma GCC unroll 16
-    for (int j = 0; j < 16; j++, from += stride) {
-        __builtin_prefetch(from + 16 * stride, 0, 2);
-        if (!narrow) __builtin_prefetch(from + 16 * stride + 64, 0, 2);
+    for (int j = 0; j < 16; j++, from += stride)
         x[j] = j < lines ? load_run(from, n, narrow) : _mm512_setzero_si512();
-    }
     transpose_words(x);
 #pragma GCC unroll 16
     for (int q = 0; q < 16; q++) _mm512_storeu_si512(to + q * 2 * PANEL, x[q]);
 }
 
 INLINE void turn_columns(const source s, operand *to, const bool narrow) {
+    scout ahead;
+    send_ahead(&ahead, s, 16, ceil_div(s.depth, 32));
     for (int64_t j = 0; j < round_up(s.lines, PANEL); j += 16)
         for (int64_t p = 0; p < s.depth; p += 32) {
+            move_on(&ahead);
             const char *from = s.data + j * s.stride + p * element_bytes(narrow);
             operand *corner = to + j / PANEL * panel_size(s.depth) + p * PANEL + j % PANEL * 2;
             const int64_t lines = s.lines - j, n = min(32, s.depth - p);

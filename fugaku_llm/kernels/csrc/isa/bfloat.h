@@ -30,7 +30,7 @@ INLINE vec v_load_bfloat(const uint16_t *p, int64_t n) {
 
 INLINE void v_store_bfloat(uint16_t *p, int64_t n, vec x) {
 #ifdef FK_SVE_BF16
-    bits rounded = svreinterpret_u32(svcvt_bf16_f32_x(svundef_bf16(), ALL, x));
+    bits rounded = svreinterpret_u32(svcvt_bf16_f32_x(ALL, x));
 #else
     /* Rounding by addition would carry some NaNs over into zero. */
     bits word = svreinterpret_u32(x), odd = svand_x(ALL, svlsr_x(ALL, word, 16), 1);

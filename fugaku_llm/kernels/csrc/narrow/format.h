@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "../driver/common.h"
+#include "errands.h"
 
 typedef uint16_t operand;
 
@@ -32,6 +32,11 @@ INLINE vec load_either(const void *p, bool narrow, int64_t at, int64_t n) {
     return narrow ? load((const fk_bfloat *)p + at, n) : load((const float *)p + at, n);
 }
 
+INLINE errand source_errand(source s) {
+    const int64_t bytes = (s.across ? s.lines : s.depth) * element_bytes(s.narrow);
+    return errand_for(s.data, s.across ? s.depth : s.lines, s.stride, bytes);
+}
+
 /* In operands, and whole cache lines. Beside its numbers, a line has room for a format's scale, and
  * for a step that keeps neighbours in different cache sets. */
 INLINE int64_t line_size(int64_t depth) { return ((ceil_div(depth, DEPTH_UNIT) + 1) | 1) * DEPTH_UNIT; }
@@ -42,31 +47,20 @@ INLINE int64_t panel_size(int64_t depth) { return PANEL * line_size(depth); }
 void pack_a(source s, operand *to);
 void pack_b(source s, operand *to);
 
-/* Memory that is needed soon, which a tile asks for a little at a time between its steps. All at
- * once, the requests would outnumber the misses that a core can have under way, and stall it. */
-enum { WISH_BYTES = LINE > 16 ? 4 * LINE : 128, MOST_WISHES = 256 };
-
-typedef struct {
-    int64_t count;
-    const char *starts[MOST_WISHES];
-} wish_list;
-
-INLINE void grant(const char *wish) {
-#pragma GCC unroll 2
-    for (int at = 0; at < WISH_BYTES; at += 4 * LINE) __builtin_prefetch(wish + at, 0, 2);
-}
-
 /* c = a[:, depth] b[depth, :] + addend, for all the rows of a tile, and at least `columns` columns
  * of a panel. The addend may be null or c, and has c's stride. Past depth.end, a or b is zero. */
 typedef struct {
     const operand *a, *b;
     int64_t a_stride; /* line_size of the depth that was packed, or the stride of an A in place */
+    bool a_in_place;
     range depth;
     int64_t columns;
     float *c;
     const float *addend;
     int64_t c_stride;
-    const wish_list *wishes; /* may be null */
+    struct outbox *outbox; /* AMX only, and may be null */
+    cursor *errands;
+    int64_t wishes; /* to grant on the way, as far as the steps allow */
 } tile;
 
 void multiply_tile(const tile *t);

@@ -3,8 +3,24 @@
 #include <math.h>
 #include <stdlib.h>
 
+static double stored(const void *data, bool narrow, int64_t i) {
+    if (!narrow) return ((const float *)data)[i];
+    const union { uint32_t word; float x; } wide = {(uint32_t)((const fk_bfloat *)data)[i] << 16};
+    return wide.x;
+}
+
+double value(const fk_activation *x, int64_t i) { return stored(x, sizeof *x < sizeof(float), i); }
+
 static double element(const fk_matrix *m, int64_t i, int64_t j) {
-    return m->layout == FK_TRANSPOSED ? m->data[j * m->stride + i] : m->data[i * m->stride + j];
+    const bool turned = m->layout == FK_TRANSPOSED;
+    return stored(m->data, m->narrow, turned ? j * m->stride + i : i * m->stride + j);
+}
+
+/* To the significant bits that a product's operand keeps. */
+static double rounded(double x) {
+    int exponent;
+    const double fraction = frexp(x, &exponent);
+    return isfinite(x) ? ldexp(rint(ldexp(fraction, OPERAND_BITS)), exponent - OPERAND_BITS) : x;
 }
 
 static double gelu_tanh(double x) { return tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)); }
@@ -22,21 +38,26 @@ static double silu_slope(double x) { return (1 + x / (1 + exp(x))) / (1 + exp(-x
 
 void reference_gemm(const fk_product *g, double *c, double *activated, double *grad_gate,
                     double *row_sums) {
+    double *a = calloc((g->n + 1) * g->k + 1, sizeof *a), *b = a + g->k;
+    for (int64_t at = 0; at < g->n * g->k; at++)
+        b[at] = rounded(element(&g->b, at % g->k, at / g->k));
     for (int64_t i = 0; i < g->m; i++) {
         if (g->row_sums) row_sums[i] = g->row_sums[i];
         for (int64_t p = 0; p < g->k; p++) row_sums[i] += element(&g->a, i, p);
+        for (int64_t p = 0; p < g->k; p++) a[p] = rounded(element(&g->a, i, p));
         for (int64_t j = 0; j < g->n; j++) {
             double sum = g->bias ? g->bias[j] : 0;
-            if (g->addend) sum += g->addend[i * g->addend_stride + j];
-            for (int64_t p = 0; p < g->k; p++) sum += element(&g->a, i, p) * element(&g->b, p, j);
-            double x = g->preactivation ? g->preactivation[i * g->c_stride + j] : sum;
-            double gate = g->gate ? g->gate[i * g->c_stride + j] : 0;
+            if (g->addend) sum += stored(g->addend, g->c_narrow, i * g->addend_stride + j);
+            for (int64_t p = 0; p < g->k; p++) sum += a[p] * b[j * g->k + p];
+            double x = g->preactivation ? value(g->preactivation, i * g->c_stride + j) : sum;
+            double gate = g->gate ? value(g->gate, i * g->c_stride + j) : 0;
             double slope = g->gate ? silu(gate) : gelu_slope(x);
             c[i * g->n + j] = g->preactivation ? sum * slope : sum;
             if (g->activated) activated[i * g->n + j] = g->gate ? silu(gate) * x : gelu(x);
             if (g->grad_gate) grad_gate[i * g->n + j] = sum * x * silu_slope(gate);
         }
     }
+    free(a);
 }
 
 static bool survives(const fk_dropout *dropout, int64_t row, int64_t column) {
@@ -60,13 +81,13 @@ double reference_softmax(int64_t width, const double *logits, double *softmax) {
     return top + log(sum);
 }
 
-static double dot(const float *a, const float *b, int64_t count) {
+static double dot(const fk_activation *a, const fk_activation *b, int64_t count) {
     double sum = 0;
-    for (int64_t i = 0; i < count; i++) sum += (double)a[i] * b[i];
+    for (int64_t i = 0; i < count; i++) sum += value(a, i) * value(b, i);
     return sum;
 }
 
-void reference_attention(const fk_attention *a, const float *grad_out, double *out,
+void reference_attention(const fk_attention *a, const fk_activation *grad_out, double *out,
                          double *grad_heads) {
     const int64_t size = a->size, group = a->group, step = a->heads / group * (group + 2) * size;
     double *weights = calloc(2 * a->time + 1, sizeof *weights), *grads = weights + a->time;
@@ -75,9 +96,10 @@ void reference_attention(const fk_attention *a, const float *grad_out, double *o
         int64_t sample = row / a->time / a->heads;
         int64_t first = a->window && t >= a->window ? t - a->window + 1 : 0;
         int64_t result = ((sample * a->time + t) * a->heads + head) * size;
-        const float *shared = a->qkv + sample * a->time * step + head / group * (group + 2) * size;
-        const float *query = shared + t * step + head % group * size;
-        const float *keys = shared + group * size, *values = keys + size;
+        const fk_activation *shared =
+            a->qkv + sample * a->time * step + head / group * (group + 2) * size;
+        const fk_activation *query = shared + t * step + head % group * size;
+        const fk_activation *keys = shared + group * size, *values = keys + size;
         for (int64_t s = first; s <= t; s++)
             weights[s] = dot(query, keys + s * step, size) / sqrt(size);
         reference_softmax(t + 1 - first, weights + first, weights + first);
@@ -92,10 +114,10 @@ void reference_attention(const fk_attention *a, const float *grad_out, double *o
             double grad_score = weights[s] * (grads[s] - expected) / sqrt(size);
             double *grad_key = grad_heads + 3 * (result - (t - s) * a->heads * size) + size;
             for (int64_t d = 0; d < size; d++) {
-                out[result + d] += kept * values[s * step + d];
-                grad_heads[3 * result + d] += grad_score * keys[s * step + d];
-                grad_key[d] += grad_score * query[d];
-                grad_key[size + d] += kept * grad_out[result + d];
+                out[result + d] += kept * value(values, s * step + d);
+                grad_heads[3 * result + d] += grad_score * value(keys, s * step + d);
+                grad_key[d] += grad_score * value(query, d);
+                grad_key[size + d] += kept * value(grad_out, result + d);
             }
         }
     }
@@ -103,7 +125,7 @@ void reference_attention(const fk_attention *a, const float *grad_out, double *o
 }
 
 /* One query or key, and its gradient `grad` from after the turn. */
-static void rotate_head(const fk_rotary *r, const float *x, const float *weight,
+static void rotate_head(const fk_rotary *r, const fk_activation *x, const float *weight,
                         const float *rotation, const double *grad, double *y, double *grad_x,
                         double *grad_weight) {
     const int64_t size = r->size, half = size / 2;
@@ -111,16 +133,17 @@ static void rotate_head(const fk_rotary *r, const float *x, const float *weight,
     for (int64_t d = 0; d < size; d++) {
         int64_t other = (d + half) % size;
         double cosine = rotation[d % half], sine = rotation[half + d % half] * (d < half ? 1 : -1);
-        double gain = weight ? weight[d] : 1, unit = x[d] / root;
+        double gain = weight ? weight[d] : 1, unit = value(x, d) / root;
         double back = grad[d] * cosine + grad[other] * sine;
         y[d] += unit * gain * cosine, y[other] += unit * gain * sine;
         grad_x[d] = back * gain / root;
         if (weight) grad_weight[d] += back * unit, projection += back * gain * unit / size;
     }
-    for (int64_t d = 0; weight && d < size; d++) grad_x[d] -= x[d] * projection / (root * root);
+    for (int64_t d = 0; weight && d < size; d++)
+        grad_x[d] -= value(x, d) * projection / (root * root);
 }
 
-void reference_rotary(const fk_rotary *r, const float *grad_heads, double *rotated,
+void reference_rotary(const fk_rotary *r, const fk_activation *grad_heads, double *rotated,
                       double *grad_qkv, double *grad_weights) {
     const int64_t size = r->size, group = r->group;
     double *grad = calloc(size + 1, sizeof *grad);
@@ -131,8 +154,8 @@ void reference_rotary(const fk_rotary *r, const float *grad_heads, double *rotat
             grad[d] = 0;
             for (int64_t head = 0; head < group; head++)
                 if (part || head == slot)
-                    grad[d] += grad_heads[((shared * group + head) * 3 + part) * size + d];
-            if (part == 2) rotated[at + d] = r->qkv[at + d], grad_qkv[at + d] = grad[d];
+                    grad[d] += value(grad_heads, ((shared * group + head) * 3 + part) * size + d);
+            if (part == 2) rotated[at + d] = value(r->qkv, at + d), grad_qkv[at + d] = grad[d];
         }
         if (part < 2)
             rotate_head(r, r->qkv + at, part ? r->key_weight : r->query_weight,
@@ -142,8 +165,9 @@ void reference_rotary(const fk_rotary *r, const float *grad_heads, double *rotat
     free(grad);
 }
 
-void reference_norm(const fk_norm *norm, const float *bias, float epsilon, const float *grad_y,
-                    double *y, double *grad_x, double *grad_weight, double *grad_bias) {
+void reference_norm(const fk_norm *norm, const float *bias, float epsilon,
+                    const fk_activation *grad_y, const float *grad_residual, double *y,
+                    double *grad_x, double *grad_weight, double *grad_bias) {
     const int64_t width = norm->width;
     for (int64_t row = 0; row < norm->rows; row++, grad_y += width, y += width, grad_x += width) {
         const float *x = norm->x + row * width;
@@ -152,14 +176,15 @@ void reference_norm(const fk_norm *norm, const float *bias, float epsilon, const
         for (int64_t j = 0; j < width; j++) variance += (x[j] - mean) * (x[j] - mean) / width;
         double deviation = sqrt(variance + epsilon);
         for (int64_t j = 0; j < width; j++) {
-            double unit = (x[j] - mean) / deviation, grad = (double)grad_y[j] * norm->weight[j];
+            double unit = (x[j] - mean) / deviation, grad = value(grad_y, j) * norm->weight[j];
             y[j] = unit * norm->weight[j] + (bias ? bias[j] : 0);
-            grad_weight[j] += grad_y[j] * unit, projection += grad * unit / width;
-            if (bias) grad_bias[j] += grad_y[j], mean_grad += grad / width;
+            grad_weight[j] += value(grad_y, j) * unit, projection += grad * unit / width;
+            if (bias) grad_bias[j] += value(grad_y, j), mean_grad += grad / width;
         }
         for (int64_t j = 0; j < width; j++) {
-            double unit = (x[j] - mean) / deviation, grad = (double)grad_y[j] * norm->weight[j];
+            double unit = (x[j] - mean) / deviation, grad = value(grad_y, j) * norm->weight[j];
             grad_x[j] = (grad - mean_grad - unit * projection) / deviation;
+            if (grad_residual) grad_x[j] += grad_residual[row * width + j];
         }
     }
 }

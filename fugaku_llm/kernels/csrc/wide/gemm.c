@@ -132,13 +132,10 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
     }
 }
 
-static void multiply_region(const void *argument, worker self) {
-    const plan *p = argument;
+static void multiply_region(const plan *p, region mine, float *scratch) {
     const fk_product *g = p->product;
     const bool packed = g->b.layout == FK_PACKED;
     const int64_t panel_stride = panel_size(p->panel_depth);
-    float *scratch = self.scratch;
-    region mine = thread_region(g->m, max(1, g->n), packed, self.index, self.count);
     int64_t width = mine.columns.end - mine.columns.begin, blocks = ceil_div(width, p->columns);
     if (mine.rows.begin == mine.rows.end) return;
     for (int64_t block = 0; block < blocks; block++) {
@@ -158,6 +155,14 @@ static void multiply_region(const void *argument, worker self) {
             multiply_block(p, mine.rows, columns, depth, panels, scratch + p->block_size);
         }
     }
+}
+
+static void multiply_share(const void *argument, worker self) {
+    const plan *p = argument;
+    const fk_product *g = p->product;
+    const grid cut = choose_grid(g->m, max(1, g->n), g->b.layout == FK_PACKED, self.count);
+    for (int64_t band = 0; band < cut.bands; band++)
+        multiply_region(p, thread_region(&cut, self.index, band), self.scratch);
 }
 
 int fk_gemm(const fk_context *context, const fk_product *g) {
@@ -183,5 +188,5 @@ int fk_gemm(const fk_context *context, const fk_product *g) {
     p.block_size = g->b.layout == FK_PACKED ? 0 : p.columns / PANEL * panel_size(p.depth);
     int64_t packed = p.block_size + 2 * p.strip_size;
     int64_t threads = threads_for(context, g->m * g->n * (g->k / LANES + 1));
-    return run_workers(threads, packed + round_up(p.strip_rows, LANES), multiply_region, &p);
+    return run_workers(threads, packed + round_up(p.strip_rows, LANES), multiply_share, &p);
 }
