@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, JsonValue, model_validator
 
@@ -134,6 +134,8 @@ class EvaluateSettings(Section):
     """Beginnings that the model continues for the report."""
     tasks: list[Annotated[TaskSettings, _short_for("name")]] = []
     """Benchmarks to score. The `decontaminate` stage keeps their files out of the corpus."""
+    precision: Literal["fp32", "auto"] = "fp32"
+    """Of benchmarks' likelihoods. `auto` takes 16-bit products where they are faster."""
     checkpoints: list[Whole] = []
     """Earlier steps to score as well. Training saves and keeps their checkpoints."""
     references: list[Annotated[ReferenceSettings, _short_for("model")]] = []

@@ -38,6 +38,7 @@ class Scoring(Record):
     model: ScoredModel
     benchmark: Benchmark | None = None
     result: Artifact
+    precision: str = "fp32"
 
 
 class MtBenchPlan(Record):

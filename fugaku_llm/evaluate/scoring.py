@@ -6,6 +6,7 @@ from fugaku_llm.config.evaluate import EvaluateSettings
 from fugaku_llm.evaluate.heldout import score_heldout
 from fugaku_llm.evaluate.pretrained import Sampling, continue_text, load_model
 from fugaku_llm.evaluate.table import COLUMNS, SCORES, write_rows
+from fugaku_llm.evaluate.tuned_model import load_scorer
 from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.store import Artifact, write_json
 from fugaku_llm.tokenizer import load_tokenizer
@@ -17,10 +18,11 @@ def score_model(
     settings: EvaluateSettings, export: Artifact, mixture: Mixture, target: Artifact, threads: int
 ) -> None:
     torch.set_num_threads(threads)
-    model, tokenizer = load_model(export.path), load_tokenizer(export.path)
+    model, tokenizer = load_scorer(export.path, threads), load_tokenizer(export.path)
     scores = score_heldout(model, tokenizer, mixture, settings.heldout_tokens)
+    del model  # Transformers writes the samples, and memory may not hold both.
     write_rows(target.path / SCORES, scores.to_dict("records"), COLUMNS)
-    samples = []
+    model, samples = load_model(export.path), []
     for seed, prompt in enumerate(settings.prompts):
         sampling = Sampling(_SAMPLE_TOKENS, temperature=0.8, seed=seed)
         pieces = continue_text(model, tokenizer, prompt, sampling)

@@ -44,9 +44,11 @@ def adapter_and_requests(context, kind, arguments):
 
     from fugaku_llm.evaluate.benchmarks.model import HarnessModel
     from fugaku_llm.evaluate.pretrained import load_model
+    from fugaku_llm.evaluate.tuned_model import TunedModel
 
     folder = save_model(Path("model"), context)
-    parts = load_model(folder), AutoTokenizer.from_pretrained(folder)
+    model = load_model(folder) if kind == "generate_until" else TunedModel(folder, 1)
+    parts = model, AutoTokenizer.from_pretrained(folder)
     requests = [Instance(kind, {}, given, 0, ("task", 0, 1)) for given in arguments]
     return HarnessModel(*parts, Journal(Path("journal")), "test"), requests
 
@@ -81,6 +83,13 @@ def test_a_choice_that_merges_with_the_prompt_is_scored_from_before_the_merge():
     scorer = Scorer("model")
     scorer.likeliest("猫は", ["東京", "東山"])
     assert [merged, apart] == pytest.approx(scorer.log_probabilities)
+
+
+def test_a_diverged_model_does_not_win_every_pair():
+    ours, requests = adapter_and_requests(64, "loglikelihood", [("the", " cat")])
+    ours._model._head[5, 0] = float("nan")
+    with pytest.raises(UserError, match="NaN"):
+        ours.loglikelihood(requests)
 
 
 def test_the_generated_tasks_mark_answers_as_lm_eval_does(monkeypatch):

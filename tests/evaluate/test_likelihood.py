@@ -5,14 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fugaku_llm.errors import UserError
-from fugaku_llm.evaluate.benchmarks.likelihood import (
-    Window,
-    score_windows,
-    shared_length,
-    windows_of,
-)
 from fugaku_llm.evaluate.journal import Journal
+from fugaku_llm.evaluate.likelihood import score_windows
+from fugaku_llm.evaluate.windows import Window, shared_length, windows_of
 from tests.evaluate.jobs import tiny_model
 
 IDS = st.lists(st.integers(0, 2), max_size=6)
@@ -54,14 +49,7 @@ def test_batches_and_shared_prompts_give_what_one_pass_for_each_gives(build):
             torch.arange(len(window.ids)) < len(window.ids) - window.scored, -100
         )
         loss = model(ids, labels=labels).loss.item()
-        assert found[window][0] == pytest.approx(-loss * window.scored, rel=1e-5)
-
-
-def test_a_diverged_model_does_not_win_every_pair():
-    model = tiny_model()
-    model.transformer.ln_f.bias.data[0] = torch.nan
-    with pytest.raises(UserError, match="NaN"):
-        list(score_windows(model, [Window((1, 2), 1)]))
+        assert float(found[window].logs.sum()) == pytest.approx(-loss * window.scored, rel=1e-5)
 
 
 def test_a_journal_cut_anywhere_keeps_its_whole_lines_and_goes_on(tmp_path):

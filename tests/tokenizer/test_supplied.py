@@ -193,7 +193,7 @@ def test_the_start_token_opens_every_document_and_costs_nothing(make, start, end
         torch.tensor([theirs.encode("a cat")]),
     )
     wanted = model(ids, labels=ids).loss.item() * (ids.numel() - 1)
-    assert text_nats(model, tokenizer, "a cat") == pytest.approx(wanted, rel=1e-5)
+    assert text_nats(model, tokenizer, ["a cat"], "test")[0] == pytest.approx(wanted, rel=1e-5)
     model.config.max_position_embeddings = len(tokens) - 1
     ids = torch.from_numpy(tokens)[None]
     wanted = model(ids, labels=ids.masked_fill(ids == start, -100)).loss.item()

@@ -112,7 +112,7 @@ def _scored_tasks(evaluate: EvaluateSettings) -> list[TaskSettings]:
     return tasks
 
 
-def _plan_benchmarks(tasks: list[TaskSettings]) -> list[Benchmark]:
+def plan_benchmarks(tasks: list[TaskSettings]) -> list[Benchmark]:
     benchmarks, uses = [], Counter[str]()
     for task in tasks:
         uses[task.name] += 1
@@ -171,11 +171,11 @@ def _plan_scoring(
 ) -> Scoring:
     if benchmark:
         task = benchmark.settings.identity(only=("shots", "limit"))
-        task["data"] = benchmark.data.digest
+        task |= evaluate.identity(only=("precision",)) | {"data": benchmark.data.digest}
     else:
         task = evaluate.identity(only=("heldout_tokens",))
     result = Artifact.of("benchmark", _VERSION, model=model.artifact.digest, task=task)
-    return Scoring(model=model, benchmark=benchmark, result=result)
+    return Scoring(model=model, benchmark=benchmark, result=result, precision=evaluate.precision)
 
 
 def _fingerprint(key: str, path: str | None) -> str | None:
@@ -221,7 +221,7 @@ def plan_scores(
     settings: Settings, train: TrainPlan, models: dict[str, Artifact], heldout: Artifact
 ) -> ScoresPlan | None:
     evaluate = settings.evaluate
-    benchmarks = _plan_benchmarks(_scored_tasks(evaluate))
+    benchmarks = plan_benchmarks(_scored_tasks(evaluate))
     own = {name: ScoredModel(name=name, artifact=export) for name, export in models.items()}
     checkpoints = _plan_checkpoints(settings, train)
     everyone = [*own.values(), *checkpoints, *map(plan_reference, evaluate.references)]

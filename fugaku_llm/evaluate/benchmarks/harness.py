@@ -17,6 +17,7 @@ from fugaku_llm.evaluate.journal import Journal
 from fugaku_llm.evaluate.plan import Benchmark, ScoredModel
 from fugaku_llm.evaluate.pretrained import load_model
 from fugaku_llm.evaluate.records import Row
+from fugaku_llm.evaluate.tuned_model import TunedModel, load_scorer
 
 _ACCURACIES = {"acc": "accuracy", "acc_norm": "accuracy_norm", "acc_bytes": "accuracy_bytes"}
 # Only for metrics that are no mean, such as BLEU. The error is then known to about 2%.
@@ -81,7 +82,7 @@ def _rows(
 
 
 def run_benchmark(
-    model: ScoredModel, benchmark: Benchmark, journal: Journal
+    model: ScoredModel, benchmark: Benchmark, journal: Journal, threads: int, precision: str
 ) -> tuple[list[Row], list[Row], dict[str, Any]]:
     """The benchmark's rows, its subtasks' rows, and how they came about."""
     settings, trusted = benchmark.settings, bool(model.reference and model.reference.trust_code)
@@ -95,7 +96,10 @@ def run_benchmark(
         tokenizer = AutoTokenizer.from_pretrained(
             model.folder, local_files_only=True, trust_remote_code=trusted
         )
-        weights = load_model(model.folder, trust_code=trusted)
+        if trusted or any(t.OUTPUT_TYPE == "generate_until" for t in loaded["tasks"].values()):
+            weights = load_model(model.folder, trust_code=trusted)
+        else:
+            weights = load_scorer(model.folder, threads, precision)
         adapter = HarnessModel(weights, tokenizer, journal, f"{model.name} on {benchmark.name}")
         found = evaluate(
             lm=adapter,
@@ -111,5 +115,8 @@ def run_benchmark(
         "limit": settings.limit,
         "data": benchmark.data.facts()["origin"],
         "lm_eval": lm_eval.__version__,
+        "kernels": weights.kernels.library.instruction_set
+        if isinstance(weights, TunedModel)
+        else None,
     }
     return own, parts, facts

@@ -1,4 +1,4 @@
-"""A Transformers model, as lm-eval asks it questions.
+"""A model, as lm-eval asks it questions.
 
 lm-eval's own adapter reads the prompt again for each choice, fails on a context as short as the
 answer's allowance, and drops the first characters of a choice that merges with the prompt.
@@ -14,17 +14,22 @@ from lm_eval.api.model import LM
 from lm_eval.models.utils import normalize_gen_kwargs, resolve_max_length
 from transformers import StoppingCriteria
 
-from fugaku_llm.evaluate.benchmarks.likelihood import (
-    Likelihood,
-    Window,
-    score_windows,
-    shared_length,
-    windows_of,
-)
+from fugaku_llm.errors import UserError
 from fugaku_llm.evaluate.journal import Journal
+from fugaku_llm.evaluate.likelihood import score_windows
 from fugaku_llm.evaluate.pretrained import prompt_room
+from fugaku_llm.evaluate.windows import Chances, Window, shared_length, windows_of
 from fugaku_llm.progress import Progress
 from fugaku_llm.store import digest_of
+
+Likelihood = tuple[float, bool]
+"""The log-probability, and whether each token was the likeliest."""
+
+
+def _likelihood(chances: Chances) -> Likelihood:
+    if (total := chances.logs.sum()).isnan():
+        raise UserError("The model gives NaN for a probability, so its weights cannot be scored.")
+    return float(total), chances.greedy
 
 
 class _StopAt(StoppingCriteria):
@@ -74,7 +79,7 @@ class HarnessModel(LM):
         missing = [window for window, key in keys.items() if key not in known]
         with Progress(self._label, len(keys), "text", done=len(keys) - len(missing)) as progress:
             for found in score_windows(self._model, missing):
-                self._journal.add({keys[window]: result for window, result in found.items()})
+                self._journal.add({keys[window]: _likelihood(found[window]) for window in found})
                 progress.advance(len(found))
         parts = ([known[keys[window]] for window in windows] for windows in texts)
         return [(sum(p[0] for p in part), all(p[1] for p in part)) for part in parts]

@@ -1,7 +1,7 @@
 """The Llama family's own layers. Dropout's site numbers seed its masks, so they never change."""
 
 import math
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from fugaku_llm.model.layers import Block, Blueprint, Embedding, Layer, Loss, Mi
 from fugaku_llm.model.llama.rope import Rope
 
 
-@cache
+@lru_cache(maxsize=4)
 def _rotation(rope: Rope, head_size: int, length: int, device: torch.device) -> Tensor:
     """In fp32, whose rounding of the angles the open weights were trained with."""
     speeds = 1 / rope.rope_theta ** (torch.arange(0, head_size, 2) / head_size)

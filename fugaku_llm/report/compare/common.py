@@ -9,7 +9,6 @@ from itertools import chain
 import pandas as pd
 
 from fugaku_llm.errors import UserError
-from fugaku_llm.progress import Progress
 from fugaku_llm.report.compare.leaks import SEEN, find_leaks
 from fugaku_llm.report.compare.paired import paired_table
 from fugaku_llm.report.compare.passages import sample_passages
@@ -108,14 +107,11 @@ def _score(run: Run, texts: list[str], threads: int) -> list[float]:
     import torch  # A remembered comparison needs none of this.
 
     from fugaku_llm.evaluate.heldout import text_nats
-    from fugaku_llm.evaluate.pretrained import load_model
+    from fugaku_llm.evaluate.tuned_model import load_scorer
 
     torch.set_num_threads(threads)
-    model, tokenizer, nats = load_model(run.model), load_tokenizer(run.model), []
-    with Progress(f"score {run.name}", len(texts), "passage") as progress:
-        for text in texts:
-            nats.append(text_nats(model, tokenizer, text))
-            progress.advance()
+    model, tokenizer = load_scorer(run.model, threads), load_tokenizer(run.model)
+    nats = text_nats(model, tokenizer, texts, f"score {run.name}")
     if not all(map(math.isfinite, nats)):
         raise UserError(f"The model of '{run.name}' gives no finite loss. Its training diverged.")
     return nats
