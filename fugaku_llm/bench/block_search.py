@@ -17,7 +17,7 @@ Race = Callable[[list[Blocks], set[str], int], list[float]]
 """From candidates, the kinds of work and a number of rounds, to each candidate's seconds."""
 
 CANDIDATES = {
-    "depth": ("gemm", (128, 192, 256, 384, 512, 768, 1024)),
+    "depth": ("gemm", (128, 192, 256, 384, 512, 768, 1024, 2048)),
     "columns": ("gemm", (128, 192, 256, 384, 512, 768, 1024)),
     "strip": ("gemm", (24, 48, 96, 192)),
     "queries": ("attention", (32, 64, 128, 256)),

@@ -54,6 +54,7 @@ def run(arguments: Namespace) -> BenchResult:
     ours, peers = table["ours"], table[names[1:]]
     table = table.assign(ratio=ours / peers.max(axis=1), share_of_peak=ours * 1e9 / peak)
     facts = compute.machine_facts(threads, description, peak) | {
+        "products": library.number_format,
         "peer_libraries": fairness.peer_libraries(),
         "columns": "GFLOP/s; ratio is ours over the row's fastest peer",
         "ratio_to_each": {who: round(geometric_mean(ours / peers[who]), 3) for who in peers},

@@ -9,7 +9,7 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.model.families import shape_of
 from fugaku_llm.progress import log
 from fugaku_llm.train.starting_point import resolve_starting_point
-from fugaku_llm.train.verify import TOLERANCE, standard_layouts, verify_layout
+from fugaku_llm.train.verify import NARROW_TOLERANCES, TOLERANCE, standard_layouts, verify_layout
 
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
@@ -17,7 +17,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
         "config",
         nargs="*",
         type=Path,
-        help="its family, layout, launcher, kernels and threads are used",
+        help="its family, layout, launcher, kernels, precision and threads are used",
     )
     parser.add_argument(
         "--all", action="store_true", help="eight standard layouts of up to 8 ranks instead"
@@ -29,13 +29,20 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     if start and not inherited:
         log.warning("%s is not downloaded yet, so its family is unknown.", start.location)
     like, failed = shape_of(inherited) if inherited else settings.model.shape(), 0
-    print(f"Largest relative difference from one process over 20 steps (limit {TOLERANCE:g}):")
+    trials, kernels = [(False, 0.0, False), (True, 0.1, False)], dict[str, None]()
+    limits = f"limit {TOLERANCE:g}"
+    if settings.train.precision == "auto":
+        trials.append((True, 0.1, True))
+        limits += "; in 16 bits, {:g} and {:g}".format(*NARROW_TOLERANCES)
+    print(f"Largest relative difference from one process over 20 steps ({limits}):")
     for layout in standard_layouts(settings.parallel) if arguments.all else [settings.parallel]:
-        for recompute, dropout in ((False, 0.0), (True, 0.1)):
+        for recompute, dropout, narrow in trials:
             trial = layout.model_copy(update={"recompute": recompute})
-            result = verify_layout(settings.train, trial, dropout, like)
+            if not (result := verify_layout(settings.train, trial, dropout, like, narrow)):
+                continue
             failed += not result["passed"]
-            extras = "recomputation, dropout" if recompute else ""
+            kernels[result["kernels"]], collectives = None, result["collectives"]
+            extras = "16-bit products" if narrow else "recomputation, dropout" * recompute
             print(
                 f"{'ok  ' if result['passed'] else 'FAIL'} {layout}, ZeRO {layout.zero} "
                 f"{extras:22} loss {result['loss_error']:.1e}  "
@@ -43,7 +50,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
                 flush=True,
             )
     print(f"Family: {like['family']}")
-    print(f"Kernels: {result['kernels']}\nCollectives: {result['collectives']}")
+    print(f"Kernels: {', and '.join(kernels)}\nCollectives: {collectives}")
     if failed:
         raise UserError(
             f"{failed} checks failed. To find the cause, try train.kernels: torch, "

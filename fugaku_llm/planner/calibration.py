@@ -40,6 +40,7 @@ class _Product(BaseModel):
 
 
 class _Gemm(BaseModel):
+    products: str = "fp32"
     threads: Count
     rows: Annotated[list[_Product], Field(min_length=1)]
 
@@ -51,6 +52,7 @@ class _Contestant(BaseModel):
 
 
 class _Step(BaseModel):
+    products: str = "fp32"
     threads: Count
     micro_batches: Count
     rows: Annotated[list[_Contestant], Field(min_length=1)]
@@ -96,6 +98,7 @@ def calibrate(
     results = [(path, _read(path)) for path in files]
     for path, result in sorted(results, key=lambda pair: _SUITES.index(type(pair[1]))):
         if isinstance(result, _Gemm):
+            _check_format(result.products, hardware, path)
             name = _nearest({row.shape for row in result.rows}, work, shapes, path)
             rate = harmonic_mean([row.ours for row in result.rows if row.shape == name])
             core = replace(hardware.core, flops=1e9 * rate / result.threads)
@@ -106,6 +109,15 @@ def calibrate(
         elif isinstance(result, _Collectives):
             hardware = _with_links(hardware, result, path)
     return hardware
+
+
+def _check_format(measured: str, hardware: Hardware, path: Path) -> None:
+    if measured != (planned := hardware.core.products):
+        option = "fp32" if planned == "fp32" else "auto"
+        raise UserError(
+            f"{path} measures {measured} products, and this run would take {planned} ones. Measure "
+            f"with --precision {option}, or state the node's peak_gflops in the queue table."
+        )
 
 
 def _nearest(names: set[str], work: Workload, shapes: Mapping[str, Shape], path: Path) -> str:
@@ -122,7 +134,10 @@ def _with_step(
     hardware: Hardware, work: Workload, result: _Step, shapes: Mapping[str, Shape], path: Path
 ) -> Hardware:
     """Scales a core's speeds until the model gives the benchmark's own time."""
-    seconds = {row.shape: row.seconds for row in result.rows if row.contestant == "ours"}
+    has_fp32 = any(row.contestant == "ours-fp32" for row in result.rows)
+    who = "ours-fp32" if has_fp32 and hardware.core.products == "fp32" else "ours"
+    _check_format(result.products if who == "ours" else "fp32", hardware, path)
+    seconds = {row.shape: row.seconds for row in result.rows if row.contestant == who}
     name = _nearest(set(seconds), work, shapes, path)
     shape = shapes[name]
     train = TrainSettings(
@@ -130,7 +145,8 @@ def _with_step(
         micro_batch=shape.batch,
         threads=result.threads,
     )
-    timed = Workload(shape.model, train, ParallelSettings(tensor=shape.tensor, data=1))
+    layout = ParallelSettings(tensor=shape.tensor, data=1)
+    timed = hardware.running(Workload(shape.model, train, layout))
     # The benchmark's one rank has its cores to itself, and sends nothing.
     modelled = step_time(timed, replace(hardware, cores=result.threads, alone=False)).compute
     core = hardware.core.slowed(seconds[name] / modelled)

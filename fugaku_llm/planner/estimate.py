@@ -61,7 +61,7 @@ class Estimate:
                 allocation = allocate_training(machine, site, work.parallel, threads)
         except UserError as error:
             refusal = str(error)
-        return cls(settings, work, hardware, allocation, refusal)
+        return cls(settings, hardware.running(work), hardware, allocation, refusal)
 
     @cached_property
     def memory(self) -> RankMemory:

@@ -25,6 +25,7 @@ def figures_of(
         "basis": "modelled",
         "parameters": work.parameters,
         "model": model.model_dump() | {"padded_vocab_size": padded_size},
+        "products": work.products if work.value_bytes == 4 else work.train.precision,
         "steps": estimate.steps,
         "tokens": estimate.tokens,
         **_layout(estimate),
@@ -86,7 +87,7 @@ def _assumptions(estimate: Estimate, vocabulary_given: bool) -> list[str]:
     settings, work, hardware = estimate.settings, estimate.work, estimate.hardware
     core, fabric, train = hardware.core, hardware.fabric, work.train
     lines = [
-        f"A core does {core.flops / 1e9:,.1f} GFLOP/s in products, moves "
+        f"A core does {core.flops / 1e9:,.1f} GFLOP/s in {core.products} products, moves "
         f"{core.bytes_per_second / 1e9:,.1f} GB/s, and spends {core.call_seconds * 1e6:,.0f} µs "
         f"of Python on an operator ({hardware.core_basis})."
     ]
@@ -100,7 +101,7 @@ def _assumptions(estimate: Estimate, vocabulary_given: bool) -> list[str]:
         lines.append(f"A rank's {train.threads} threads are {train.threads} times as fast as one.")
     if train.device != "cpu":
         lines.append("GPUs are not modelled: the times are those of CPU cores.")
-    elif train.precision != "fp32":
+    elif work.value_bytes == 2:
         lines.append(f"{train.precision} is as fast as fp32. On most CPUs it is not.")
     if not (vocabulary_given or settings.tokenizer.path or settings.model.init_from):
         lines.append(

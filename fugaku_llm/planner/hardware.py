@@ -1,18 +1,20 @@
 """What the planner assumes of a machine, and where each assumption comes from."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import psutil
 
 from fugaku_llm.cluster.machine import Machine
 from fugaku_llm.collectives.cost import MPI_SWITCH, TOFU, Fabric
-from fugaku_llm.planner.core import Core, time_core
+from fugaku_llm.planner.core import Core, chosen_format, time_core
 from fugaku_llm.planner.workload import Workload
 
 # BLIS and Fujitsu's SSL2 reach about this on 48 A64FX cores, on matrices of 2,600 rows.
 _GEMM_SHARE_OF_PEAK = 0.7
+# A guess: the same, less the drain of fp16 sums and the scaling of operands.
+_NARROW_GEMM_SHARE_OF_PEAK = 0.55
 _STREAM_SHARE_OF_PEAK = 0.6
 _BYTES_PER_SECOND_PER_CORE = 5e9
 # Ten times what a desktop core takes: a guess, meant for the A64FX.
@@ -60,11 +62,15 @@ class Hardware:
         if machine is None:
             return cls._here(work)
         node = machine.compute
-        if peak := node.peak_gflops.get("fp32"):
+        if "fp32" in node.peak_gflops:
             speed = _STREAM_SHARE_OF_PEAK * (1e9 * (node.memory_gb_per_second or 0)) / node.cores
-            flops = _GEMM_SHARE_OF_PEAK * (1e9 * peak) / node.cores
-            core = Core(flops, speed or _BYTES_PER_SECOND_PER_CORE, _CALL_SECONDS)
-            basis = f"assumed: products reach {_GEMM_SHARE_OF_PEAK:.0%} of the node's fp32 peak"
+            shares = dict.fromkeys(("bf16", "fp16"), _NARROW_GEMM_SHARE_OF_PEAK)
+            shares["fp32"] = _GEMM_SHARE_OF_PEAK
+            rates = {key: shares[key] * node.peak_gflops.get(key, 0) for key in shares}
+            products = chosen_format(work, rates)
+            flops = 1e9 * rates[products] / node.cores
+            core = Core(flops, speed or _BYTES_PER_SECOND_PER_CORE, _CALL_SECONDS, products)
+            basis = f"assumed: products reach {shares[products]:.0%} of the node's {products} peak"
         else:
             core = time_core(work, 1)
             basis = "timed on this machine, since the queue table gives no peak_gflops"
@@ -72,6 +78,10 @@ class Hardware:
         if node.network == "tofu":
             links = TOFU, _TOFU_BASIS
         return cls(machine.name, node.cores, node.memory_bytes, core, basis, *links)
+
+    def running(self, work: Workload) -> Workload:
+        """With the number format that this hardware gives it."""
+        return replace(work, products=self.core.products)
 
     def ranks_per_node(self, work: Workload) -> int:
         ranks = work.parallel.ranks

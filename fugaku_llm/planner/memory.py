@@ -11,7 +11,9 @@ _SCORING_RUNTIME_BYTES = 500_000_000
 _EXPORT_FILE_BYTES = 2 * 10**9
 _LARGEST_ON_HEAP = 32 << 20
 """glibc gives larger blocks back to the system at once."""
-_LOSS_TILE_TOKENS = 384
+_LOSS_TILE_TOKENS, _NARROW_LOSS_TILE_TOKENS = 384, 512
+_NARROW_SCRATCH_BYTES = 8 << 20
+"""Of each thread, for packed operands and waiting sums."""
 _SLAB_BYTES_PER_MEMBER = 4 << 20
 
 
@@ -42,7 +44,8 @@ def stage_memory(work: Workload, stage: Stage) -> RankMemory:
     copies, zero = work.parallel.data, work.parallel.zero
     weights = size * count // (copies if zero == 3 else 1)
     if work.keeps_packed_weights:
-        weights += 8 * (stage.blocks * work.block_parameters + stage.last * work.table_parameters)
+        packed = stage.blocks * work.block_parameters + stage.last * work.table_parameters
+        weights += (4 if work.narrow else 8) * packed
     gradients = size * count // (copies if zero > 1 else 1)
     # Two moments, and under DeepSpeed's own step a master copy of the weights.
     optimizer = (8 if work.own_optimizer else 12) * count // copies
@@ -51,6 +54,7 @@ def stage_memory(work: Workload, stage: Stage) -> RankMemory:
         # Each gradient is born as backward frees activations, and takes their place.
         activations = max(_passing(work, stage), activations - gradients)
     buffers = _buffers(work, stage, activations)
+    buffers += work.narrow * work.train.threads * _NARROW_SCRATCH_BYTES
     if work.parallel.tensor > 1:
         # Each tensor all-reduce works on a copy, and small ones leave holes in the heap.
         buffers += work.stream_bytes * (12 if work.stream_bytes < _LARGEST_ON_HEAP else 2)
@@ -77,7 +81,8 @@ def _passing(work: Workload, stage: Stage) -> int:
     if not stage.last:
         return int(block)
     if work.tuned:
-        loss = 4 * work.words * min(work.tokens, _LOSS_TILE_TOKENS)
+        tile = _NARROW_LOSS_TILE_TOKENS if work.narrow else _LOSS_TILE_TOKENS
+        loss = 4 * work.words * min(work.tokens, tile)
     else:
         loss = 12 * work.words * work.tokens
     # The table's new gradient stands beside the sum so far.

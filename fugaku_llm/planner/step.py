@@ -14,7 +14,7 @@ from fugaku_llm.planner.workload import Stage, Workload
 from fugaku_llm.train.engine.schedules import schedule_for, timeline
 
 # Fitted to runs on x86, whose table is in docs/planner.md.
-_ATTENTION_SHARE_OF_GEMM = 0.55
+_ATTENTION_SHARE_OF_GEMM, _NARROW_ATTENTION_SHARE_OF_GEMM = 0.55, 0.3
 _TORCH_SHARE_OF_GEMM = 0.5
 _CALLS_PER_MICRO_BATCH = 40
 _CALLS_PER_STEP = 40
@@ -89,7 +89,8 @@ class _Costs:
     @cached_property
     def _block(self) -> float:
         work, model, tensor = self._work, self._work.architecture, self._parallel.tensor
-        slower = model.attention_flop_per_token * (1 / _ATTENTION_SHARE_OF_GEMM - 1)
+        share = _NARROW_ATTENTION_SHARE_OF_GEMM if work.narrow else _ATTENTION_SHARE_OF_GEMM
+        slower = model.attention_flop_per_token * (1 / share - 1)
         traffic = work.stream_bytes * work.block_cost.traffic
         traffic += 8 * work.stream_bytes * (tensor > 1 or work.dropout > 0)
         if work.dropout and not work.tuned:

@@ -76,6 +76,8 @@ class Workload:
     train: TrainSettings
     parallel: ParallelSettings
     dropout: float = 0.0
+    products: str = "fp32"
+    """The number format that `precision: auto` takes, which only the hardware can tell."""
 
     @classmethod
     def of(cls, settings: Settings, inherited: Architecture | None = None) -> Self:
@@ -115,7 +117,13 @@ class Workload:
 
     @property
     def value_bytes(self) -> int:
-        return 4 if self.train.precision == "fp32" else 2
+        """Of weights, gradients and the residual stream."""
+        return 4 if self.train.precision in ("fp32", "auto") else 2
+
+    @property
+    def narrow(self) -> bool:
+        """Whether products, and the activations between them, are in 16 bits."""
+        return self.products != "fp32"
 
     @cached_property
     def stream_bytes(self) -> int:
@@ -131,7 +139,7 @@ class Workload:
     @cached_property
     def tuned(self) -> bool:
         train = self.train
-        return (train.kernels, train.precision, train.device) == ("tuned", "fp32", "cpu")
+        return (train.kernels, self.value_bytes, train.device) == ("tuned", 4, "cpu")
 
     @property
     def own_optimizer(self) -> bool:
@@ -166,7 +174,12 @@ class Workload:
 
     @cached_property
     def block_cost(self) -> BlockCost:
-        return self.architecture.block_cost(self.parallel.tensor)
+        cost = self.architecture.block_cost(self.parallel.tensor)
+        if not self.narrow:
+            return cost
+        # All is halved but the residual stream's own copies and passes.
+        kept, passing, traffic = cost.kept + 2, cost.passing + 4, cost.traffic + 16
+        return cost._replace(kept=kept / 2, passing=passing / 2, traffic=traffic / 2)
 
     @cached_property
     def stages(self) -> list[Stage]:

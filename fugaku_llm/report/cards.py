@@ -17,6 +17,7 @@ from fugaku_llm.store import Artifact, atomic_path
 from fugaku_llm.tokenizer import load_tokenizer
 from fugaku_llm.tokenizer.fugaku_format import prompt_text
 from fugaku_llm.tokenizer.template import template_of
+from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.learning_rate import LearningRateSchedule
 
 _USE = {
@@ -84,7 +85,13 @@ def _about(source: SourceSettings) -> dict[str, Any]:
     return {"Source": source.name, "Origin": _origin(source), "Licence": licence}
 
 
-def _training(train: TrainSettings, context: int) -> dict[str, Any]:
+def _precision(train: TrainSettings, folder: RunFolder) -> str:
+    choices = folder.precision_choices() if train.precision == "auto" else []
+    taken = (f"{each} from step {each.step + 1:,}" if each.step else str(each) for each in choices)
+    return ", then ".join(taken) or train.precision
+
+
+def _training(train: TrainSettings, context: int, folder: RunFolder) -> dict[str, Any]:
     schedule = LearningRateSchedule.of(train, context)
     return {
         "Steps": schedule.steps,
@@ -93,7 +100,7 @@ def _training(train: TrainSettings, context: int) -> dict[str, Any]:
         f"then a cosine to {schedule.min_lr:g}",
         "AdamW": f"betas {train.betas}, epsilon {train.eps:g}, decay {train.weight_decay:g}",
         "Gradient clipping": train.clip or "none",
-        "Precision": train.precision,
+        "Precision": _precision(train, folder),
         "Seed": str(train.seed),
     }
 
@@ -130,7 +137,9 @@ def _pretraining(plan: Plan) -> list[str]:
     if settings.tokenizer.extend:
         parts.append("The vocabulary was extended by pieces learnt from these sources.")
     parts += [_table(data)] if settings.learns_from_sources else []
-    parts += [_settings_table(_training(settings.train, architecture.context))] if samples else []
+    if samples:
+        training = _training(settings.train, architecture.context, plan.train.folder)
+        parts.append(_settings_table(training))
     return parts
 
 
@@ -147,12 +156,13 @@ def _tuning(plan: Plan, instruct: InstructPlan) -> list[str]:
         _about(source.files) | {"Examples": tally["train"], "Held out": tally["heldout"]}
         for source, tally in zip(instruct.section.sources, facts["sources"], strict=True)
     )
+    folder = RunFolder(instruct.train.path)
     epochs = train.steps * train.global_batch / facts["samples"]
     parts = [
         "## Instruction tuning",
         "The loss was taken on responses alone.",
         _table(data),
-        _settings_table({"Epochs": epochs} | _training(train, facts["context"])),
+        _settings_table({"Epochs": epochs} | _training(train, facts["context"], folder)),
     ]
     if losses := instruct.train.facts()["responses"]:
         parts += ["The loss on held-out responses, in nats a token:", _table(losses)]

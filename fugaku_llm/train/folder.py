@@ -81,14 +81,18 @@ class RunFolder:
     def write_facts(self, facts: RunFacts) -> None:
         write_json(self.description, facts.model_dump(mode="json"))
 
+    @property
+    def precision(self) -> Path:
+        return self.path / "precision.json"
+
     def precision_choices(self) -> list[PrecisionChoice]:
         """Oldest first. There are several only if the run moved to another kind of processor."""
-        path = self.path / "precision.json"
+        path = self.precision
         choices = read_json(path)["choices"] if path.exists() else []
         return [PrecisionChoice.model_validate(choice) for choice in choices]
 
     def write_precision_choices(self, choices: list[PrecisionChoice]) -> None:
-        write_json(self.path / "precision.json", {"choices": [c.model_dump() for c in choices]})
+        write_json(self.precision, {"choices": [c.model_dump() for c in choices]})
 
     def outcome(self) -> dict[str, Any] | None:
         """Why the last launch ended before the last step: its `state` and `message`."""

@@ -5,6 +5,7 @@ import torch.distributed as dist
 
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.kernels import build, trial
+from fugaku_llm.kernels.native import WORTHWHILE
 from fugaku_llm.progress import log
 from fugaku_llm.train.folder import PrecisionChoice, RunFolder
 from fugaku_llm.train.rank_sync import from_rank_zero
@@ -12,7 +13,7 @@ from fugaku_llm.train.rank_sync import from_rank_zero
 _NAMES = [name for sets in build.NARROW_SETS.values() for name in sets]
 
 
-def _shared_times(train: TrainSettings) -> dict[str, float]:
+def shared_times(train: TrainSettings) -> dict[str, float]:
     """The ranks' mean, for the instruction sets that work on every one of them."""
     if (train.kernels, train.device) != ("tuned", "cpu"):
         return {}
@@ -29,7 +30,7 @@ def _why(train: TrainSettings, speedups: dict[str, float]) -> str:
     if not speedups:
         return "no 16-bit instructions are usable on every rank"
     rates = ", ".join(f"{name} {speedup:.2f}×" for name, speedup in speedups.items())
-    return f"over fp32, products measured {rates}, and {trial.WORTHWHILE}× is asked for"
+    return f"over fp32, products measured {rates}, and {WORTHWHILE}× is asked for"
 
 
 def agree_on_products(train: TrainSettings, folder: RunFolder) -> str | None:
@@ -39,7 +40,7 @@ def agree_on_products(train: TrainSettings, folder: RunFolder) -> str | None:
     saved, earlier = from_rank_zero(lambda: (folder.checkpoints(), folder.precision_choices()))
     step = max(saved, default=0)
     earlier = [choice for choice in earlier if choice.step < step]
-    times = _shared_times(train)
+    times = shared_times(train)
     if earlier and (kept := earlier[-1]).instruction_set in (None, *times):
         log.info("Precision: %s, as earlier in this run.", kept)
         from_rank_zero(lambda: folder.write_precision_choices(earlier))

@@ -1,7 +1,7 @@
 """Does a layout compute what one process does? A short run of a small model answers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.launch.supervisor import launch
 
 TOLERANCE = 1e-4
+NARROW_TOLERANCES = 2e-3, 2e-2
+"""With 16-bit products: of the loss, and of the gradient's norm."""
 _INIT_STD = 0.05
 
 
@@ -26,6 +28,8 @@ class Trial:
     train: TrainSettings
     parallel: ParallelSettings
     dropout: float
+    narrow: bool = False
+    """On the fastest 16-bit products that every rank has, whether or not they gain."""
 
     @classmethod
     def of(
@@ -63,11 +67,18 @@ class Trial:
 
     def __call__(self, rank: Rank) -> dict:
         from fugaku_llm.model.weights import RandomWeights
+        from fugaku_llm.train.precision import shared_times
         from fugaku_llm.train.reference import train_in_one_process
         from fugaku_llm.train.trainer import Trainer
 
         weights = RandomWeights(self.architecture, self.train.seed, _INIT_STD)
-        trainer = Trainer(self.architecture, self.train, self.parallel, self.dropout)
+        times = shared_times(self.train) if self.narrow else {}
+        if self.narrow and not times:
+            return {}
+        products = min(times, key=times.__getitem__, default=None)
+        trainer = Trainer(
+            self.architecture, self.train, self.parallel, self.dropout, instruction_set=products
+        )
         trainer.load(weights)
         steps = [trainer.step(self.sample) for _ in range(self.train.steps)]
         if rank.number:
@@ -77,13 +88,14 @@ class Trial:
         )
         found = np.array([(step.loss, step.grad_norm) for step in steps], dtype=float)
         loss, norm = np.nan_to_num(abs(found / expected - 1), nan=1.0).max(0).tolist()
+        most_loss, most_norm = NARROW_TOLERANCES if self.narrow else (TOLERANCE, TOLERANCE)
         return {
             "loss_error": loss,
             "grad_norm_error": norm,
             "clipped_steps": int((expected[:, 1] > self.train.clip).sum()),
             "kernels": trainer.kernels.description,
             "collectives": rank.collectives,
-            "passed": max(loss, norm) <= TOLERANCE,
+            "passed": loss <= most_loss and norm <= most_norm,
         }
 
 
@@ -92,9 +104,13 @@ def verify_layout(
     parallel: ParallelSettings,
     dropout: float,
     like: dict[str, Any] | None = None,
+    narrow: bool = False,
 ) -> dict:
-    """The largest relative errors over twenty fp32 steps, and whether they pass."""
-    trial = Trial.of(train, parallel, dropout, like)
+    """The largest relative errors over twenty steps, and whether they pass.
+
+    Nothing, if 16-bit products are asked for and there are none.
+    """
+    trial = replace(Trial.of(train, parallel, dropout, like), narrow=narrow)
     return dict(launch(trial, trial.train, parallel))
 
 

@@ -8,6 +8,7 @@ import torch
 
 from fugaku_llm.bench import block_search, compute, gemm, step, tune
 from fugaku_llm.bench.products import PASSES, Layer, contestants
+from fugaku_llm.bench.step.contestant import Report
 from fugaku_llm.bench.step.gpt2 import LeanGPT, TransformersGPT
 from fugaku_llm.bench.step.peers import MODELS
 from fugaku_llm.errors import UserError
@@ -42,7 +43,7 @@ def test_every_contestant_computes_the_same_product(which):
     library = Library(1)
     layer = Layer.random(library, 30, 20, 10)
     a, b = layer.operands(which)
-    for name in contestants():
+    for name in contestants(library):
         result = layer.product(name, library, which)()
         result = torch.as_tensor(result[0] if isinstance(result, tuple) else result)
         torch.testing.assert_close(result.to_dense(), (a.double() @ b.double()).float())
@@ -53,7 +54,7 @@ def test_gemm_compares_with_the_fastest_peer(run):
     rows = run(gemm, "--shapes", "tiny", "llama-tiny")["rows"]
     assert len(rows) == 2 * 15
     for row in rows:
-        fastest = max(row[name] for name in contestants()[1:])
+        fastest = max(row[name] for name in contestants(Library(1))[1:])
         assert row["ratio"] == pytest.approx(row["ours"] / fastest)
 
 
@@ -97,9 +98,18 @@ def test_a_shape_names_one_ranks_products():
 @pytest.mark.parametrize("shape", ["tiny", "llama-tiny"])
 def test_step_times_the_trainer_against_a_peer(run, shape):
     result = run(step, "--shapes", shape, "--peers", "lean", "--micro-batches", "2")
-    ours, peer = result["rows"]
+    ours, *_, peer = result["rows"]
     assert result["speedup"] == pytest.approx(peer["seconds"] / ours["seconds"])
     assert min(result[f"profile_{shape}"].values()) > 0
+
+
+@pytest.mark.parametrize(
+    ("losses", "norm", "what"),
+    [([5.1, 5.0], 1, "first loss"), ([5, 4.9], 1.1, "gradient norm"), ([5, 4.8], 1, "update")],
+)
+def test_a_peer_that_does_other_work_is_refused(losses, norm, what):
+    with pytest.raises(UserError, match=what):
+        step.check_same_work("lean", Report(0, {}, losses, norm), Report(0, {}, [5, 4.9], 1))
 
 
 def test_the_search_takes_real_gains_and_leaves_noise():

@@ -8,6 +8,7 @@ import numpy as np
 from fugaku_llm.config.model import ModelSettings
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.kernels.native import supported_instruction_sets
 from fugaku_llm.model.families import architecture_for
 from fugaku_llm.planner.workload import Workload
 from fugaku_llm.train.launch.supervisor import launch
@@ -29,7 +30,8 @@ def train_on_noise(work, steps):
     from fugaku_llm.train.trainer import Trainer
 
     model = work.architecture
-    trainer = Trainer(model, work.train, work.parallel, work.dropout)
+    products = supported_instruction_sets(narrow=True)[0] if work.narrow else None
+    trainer = Trainer(model, work.train, work.parallel, work.dropout, instruction_set=products)
     trainer.load(RandomWeights(model, 1, 0.02))
 
     def sample(number):

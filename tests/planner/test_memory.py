@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from fugaku_llm.bundle import ROOT
 from fugaku_llm.config.load import load_settings
+from fugaku_llm.kernels.native import supported_instruction_sets
 from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.model.layers import Blueprint, whole_model
 from fugaku_llm.model.tensor_parallel import TensorGroup
@@ -88,3 +89,16 @@ def test_memory_is_within_15_percent_of_the_13b_models_largest_rank():
     peak = int(output.split()[-1])
     print(f"stage {stage.number}: planned {planned.total:,} bytes, measured {peak:,}")
     assert planned.total == pytest.approx(peak, rel=0.15)
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not supported_instruction_sets(narrow=True), reason="needs 16-bit instructions")
+@pytest.mark.parametrize(
+    "layout", [{}, {"family": "llama", "kv_heads": 2, "micro_batch": 4}], ids=str
+)
+def test_so_is_memory_with_16_bit_products(layout):
+    work = workload(8, 512, 256, 8192, global_batch=16, precision="auto", **layout)
+    work = replace(work, products="bf16")
+    planned, (_, peak) = rank_memory(work).total, measure(work, steps=2)
+    print(f"{layout}: planned {planned / 1e6:.0f} MB, measured {peak / 1e6:.0f}")
+    assert planned == pytest.approx(peak, rel=0.15)

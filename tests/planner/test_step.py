@@ -12,9 +12,11 @@ from fugaku_llm.collectives.cost import TOFU, Fabric
 from fugaku_llm.collectives.network import plan_groups, replay
 from fugaku_llm.collectives.rank_map import Layout, place
 from fugaku_llm.collectives.torus import Torus
+from fugaku_llm.config.load import load_settings
 from fugaku_llm.errors import UserError
 from fugaku_llm.planner.calibration import calibrate
 from fugaku_llm.planner.core import Core
+from fugaku_llm.planner.estimate import choose_machine
 from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.memory import rank_memory
 from fugaku_llm.planner.search import HEADROOM, rank_layouts
@@ -150,3 +152,29 @@ def test_measured_products_and_links_replace_the_assumed_ones(tmp_path):
     for wrong, message in (({"rows": rows[:1]}, "--sizes"), ({"basis": "emulated"}, "--emulate")):
         with pytest.raises(UserError, match=message):
             calibrated(tmp_path, work, content | wrong)
+
+
+def on_fugaku(**settings):
+    work = workload(4, 2048, 2048, 8192, global_batch=4, micro_batch=1, threads=48, **settings)
+    hardware = Hardware.of(choose_machine(load_settings(), "fugaku"), work)
+    return hardware.running(work), hardware
+
+
+def test_auto_is_priced_in_the_format_that_the_node_would_take():
+    (wide, slow), (narrow, fast) = on_fugaku(), on_fugaku(precision="auto")
+    assert (wide.products, narrow.products) == ("fp32", "fp16")
+    assert 1.3 < step_time(wide, slow).total / step_time(narrow, fast).total < 2
+    small, large = rank_memory(narrow), rank_memory(wide)
+    assert small.activations < large.activations and small.weights < large.weights
+    assert (small.gradients, small.optimizer) == (large.gradients, large.optimizer)
+    assert on_fugaku(precision="auto", kernels="torch")[0].products == "fp32"
+
+
+def test_a_measurement_counts_only_for_its_own_format(tmp_path):
+    work = workload(6, 512, 512, 16384, global_batch=2)
+    times = {"ours": 1.0, "ours-fp32": 3.0}
+    rows = [{"shape": "small", "contestant": who, "seconds": times[who]} for who in times]
+    content = {"products": "bf16", "threads": 1, "micro_batches": 1, "rows": rows}
+    assert step_time(work, calibrated(tmp_path, work, content)).total == pytest.approx(3.0)
+    with pytest.raises(UserError, match="--precision fp32"):
+        calibrated(tmp_path, work, content | {"rows": rows[:1]})

@@ -77,6 +77,7 @@ def run(arguments: Namespace) -> BenchResult:
         ratios = times[wide_peers].min(axis=1) / times[ours[-1]]
         facts["speedup_in_fp32"] = round(geometric_mean(ratios), 3)
     facts = compute.machine_facts(arguments.threads, description, peak) | {
+        "products": library.number_format,
         "peer_libraries": fairness.peer_libraries(),
         "micro_batches": arguments.micro_batches,
         "columns": _COLUMNS,
@@ -111,11 +112,11 @@ def _rows(course: Course, steps: dict[str, Calls]) -> list[dict[str, Any]]:
 
 def check_same_work(who: str, theirs: Report, ours: Report) -> None:
     """The bounds leave room for bfloat16, and none for a missing layer or another learning rate."""
-    falls = (report.losses[0] - report.losses[1] for report in (theirs, ours))
+    their_fall, our_fall = (report.losses[0] - report.losses[1] for report in (theirs, ours))
     for what, found, expected, bound in (
         ("first loss", theirs.losses[0], ours.losses[0], 1e-3),
         ("gradient norm", theirs.first_norm, ours.first_norm, 2e-2),
-        ("fall in loss after one update", *falls, 1e-1),
+        ("fall in loss after one update", their_fall, our_fall, 1e-1),
     ):
         if not abs(found - expected) <= bound * abs(expected):
             raise UserError(

@@ -58,4 +58,5 @@ class Task(ABC):
         """Write the manifest. The folder shows in `results/`, so it may hold users' files too."""
         folder = self.folder
         own = [folder.description, folder.metrics, *files_in(folder.tokenizer), *files]
+        own += [folder.precision] if folder.precision.exists() else []
         self.artifact.finish(own, steps=folder.facts().steps, **facts)
