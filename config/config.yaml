@@ -52,7 +52,7 @@ train:
   global_batch: 8
   lr: 2e-3
   seed: 1
-  precision: fp32
+  precision: fp32 # auto multiplies in 16 bits where that is faster
   save_every: 100
   eval_every: 100
   threads: 1 # for each rank

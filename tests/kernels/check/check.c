@@ -30,7 +30,8 @@ static void expect_rows(const char *what, const void *found, const fk_product *g
     const int64_t stride = g->c_stride, size = g->c_narrow ? 2 : 4;
     const uint8_t *bytes = found;
     for (int64_t i = 0; i < g->m && g->n; i++)
-        expect_either(what, bytes + i * stride * size, g->c_narrow, expected + i * g->n, g->n, false);
+        expect_either(what, bytes + i * stride * size, g->c_narrow, expected + i * g->n, g->n,
+                      false);
     for (int64_t i = 0; i < extent(g->m, g->n, stride) * size; i++)
         if (i / size % stride >= g->n && bytes[i] != 0xFF) fail(what, i / size, bytes[i], NAN);
 }
@@ -52,7 +53,8 @@ static void check_gemm(const fk_context *context) {
     g.c_narrow = NARROW && (activating || up_to(1)), g.bias = maybe_random_floats(n);
     float *before = nans(outputs);
     const bool accumulating = up_to(2) == 0;
-    for (int64_t i = 0; accumulating && i < m * n; i++) before[i / n * g.c_stride + i % n] = up_to(9);
+    for (int64_t i = 0; accumulating && i < m * n; i++)
+        before[i / n * g.c_stride + i % n] = up_to(9);
     g.addend = g.c = narrowed(before, outputs, g.c_narrow), g.addend_stride = g.c_stride;
     if (!accumulating) {
         const int64_t count = extent(m, n, g.addend_stride = n + up_to(3));
@@ -146,7 +148,8 @@ static void check_norm(const fk_context *context) {
     reference_norm(&norm, bias, 1e-5f, grad_y, residual, expected, expected + count, expected_sums,
                    expected_sums + width);
     fk_norm_forward(context, &norm, bias, 1e-5f, y);
-    if (fk_norm_backward(context, &norm, grad_y, residual, grad_x, sums, bias ? sums + width : NULL))
+    float *grad_bias = bias ? sums + width : NULL;
+    if (fk_norm_backward(context, &norm, grad_y, residual, grad_x, sums, grad_bias))
         fail("status", 0, 1, 0);
     expect("y", y, expected, count, false);
     expect("grad_x", grad_x, expected + count, count, false);

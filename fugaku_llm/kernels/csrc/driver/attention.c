@@ -105,7 +105,8 @@ static void attend_forward(const job *j, const workspace *w, int64_t head, int64
     (void)key_sums;
     const fk_attention *a = j->attention;
     const int64_t *wanted = a->wanted ? a->wanted + 2 * (head / a->heads) : NULL;
-    if (wanted && ((index + 1) * j->queries <= wanted[0] || index * j->queries >= wanted[1])) return;
+    if (wanted && ((index + 1) * j->queries <= wanted[0] || index * j->queries >= wanted[1]))
+        return;
     block b = begin_block(j, w, head, index);
     load_queries(j, w, &b, NULL);
     for (int64_t i = 0; i < b.lanes; i++) w->top[i] = -FLT_MAX, w->total[i] = 0;

@@ -53,7 +53,8 @@ void load_queries(const job *j, const workspace *w, const block *b, const fk_act
 void load_keys(const job *j, const workspace *w, const block *b);
 
 /* scores[key][query] = key . query, or value . grad_out, for the panel at query `i`. */
-void score_panel(const job *j, const workspace *w, const block *b, int64_t i, side s, float *scores);
+void score_panel(const job *j, const workspace *w, const block *b, int64_t i, side s,
+                 float *scores);
 
 /* result_t[:, query] += the sum of keys or values, weighed by scores[key][query], for that panel.
  * Forward mixes only values, and backward only keys. */

@@ -1,10 +1,18 @@
 /* What this build can say about the machine: its vectors, its block sizes and its peak. */
+#include <unistd.h>
+
 #include "common.h"
 #include "peak.h"
 
 int64_t fk_vector_bits(void) { return 32 * LANES; }
 
-void fk_default_blocks(fk_blocks *blocks) { *blocks = (fk_blocks)DEFAULT_BLOCKS; }
+void fk_default_blocks(fk_blocks *blocks) {
+    *blocks = (fk_blocks)DEFAULT_BLOCKS;
+#if defined(FK_AVX512) && !defined(FK_NARROW) && defined(_SC_LEVEL2_CACHE_SIZE)
+    /* From Sapphire Rapids on. Unlike the depth, the columns change no bit of a result. */
+    if (sysconf(_SC_LEVEL2_CACHE_SIZE) >= 2 << 20) blocks->columns *= 2;
+#endif
+}
 
 typedef struct {
     int64_t rounds;

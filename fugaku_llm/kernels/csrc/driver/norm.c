@@ -18,7 +18,8 @@ INLINE void normalise_rows(const normalising *job, range rows, const bool centre
         fk_activation *y = job->y + row * width;
         FOR_VECTORS(width, {
             vec shift = centred ? load(job->bias + at, n) : v_set(0);
-            store(y + at, n, normalised(load(x + at, n), m, load(norm->weight + at, n), shift, centred));
+            vec gain = load(norm->weight + at, n);
+            store(y + at, n, normalised(load(x + at, n), m, gain, shift, centred));
         });
         if (centred) norm->mean[row] = m.mean;
         norm->inverse_deviation[row] = m.inverse_deviation;

@@ -98,7 +98,8 @@ static void differentiate_token(const void *argument, int64_t token, float *part
             const float *weight = key ? r->key_weight : r->query_weight;
             turn(key ? to : from + head * 3 * size, size / 2, rotation, to, true);
             if (weight)
-                differentiate_head(r, r->qkv + offset + head * size, weight, to, partial + key * size);
+                differentiate_head(r, r->qkv + offset + head * size, weight, to,
+                                   partial + key * size);
         }
     }
 }

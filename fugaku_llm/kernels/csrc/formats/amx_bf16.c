@@ -8,15 +8,13 @@
 #include "x86_pairs.h"
 
 #ifndef TILE_LOAD /* the tests model the instructions on processors that lack them */
+#define AT(p, bytes) : "r"(p), "r"((int64_t)(bytes)) : "memory"
 #define TILE_CONFIGURE(p) __asm__ volatile("ldtilecfg (%0)" : : "r"(p) : "memory")
 #define TILE_RELEASE() __asm__ volatile("tilerelease")
 #define TILE_ZERO(t) __asm__ volatile("tilezero %%tmm" #t :)
-#define TILE_LOAD(t, p, bytes)                                                                     \
-    __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #t : : "r"(p), "r"((int64_t)(bytes)) : "memory")
-#define TILE_STREAM(t, p, bytes)                                                                   \
-    __asm__ volatile("tileloaddt1 (%0,%1,1), %%tmm" #t : : "r"(p), "r"((int64_t)(bytes)) : "memory")
-#define TILE_STORE(t, p, bytes)                                                                    \
-    __asm__ volatile("tilestored %%tmm" #t ", (%0,%1,1)" : : "r"(p), "r"((int64_t)(bytes)) : "memory")
+#define TILE_LOAD(t, p, bytes) __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #t : AT(p, bytes))
+#define TILE_STREAM(t, p, bytes) __asm__ volatile("tileloaddt1 (%0,%1,1), %%tmm" #t : AT(p, bytes))
+#define TILE_STORE(t, p, bytes) __asm__ volatile("tilestored %%tmm" #t ", (%0,%1,1)" : AT(p, bytes))
 #define TILE_MULTIPLY(c, a, b) __asm__ volatile("tdpbf16ps %%tmm" #b ", %%tmm" #a ", %%tmm" #c :)
 #endif
 

@@ -27,14 +27,16 @@ INLINE void pack(const source s, const int64_t width, operand *to) {
     for (int64_t line = 0; line < s.lines; line += width, to += width * line_size(s.depth))
         for (int64_t first = 0; first < s.depth; first += RUN) {
             const source part = piece(s, line, width, first, RUN);
-            if (part.lines < width || part.depth < RUN) memset(staged, 0, RUN * width * sizeof *staged);
+            if (part.lines < width || part.depth < RUN)
+                memset(staged, 0, RUN * width * sizeof *staged);
             stage(part, s.across, staged, s.across ? width : RUN);
             for (int64_t p = 0; p < part.depth; p += 4) {
                 operand *quad = to + (first + p) * width;
                 for (int64_t i = 0; s.across && i < width; i += 4)
                     interleave(staged + p * width + i, width, quad + 4 * i);
                 for (int64_t i = 0; !s.across && i < width; i++)
-                    vst1_bf16((bfloat16_t *)quad + 4 * i, vcvt_bf16_f32(vld1q_f32(staged + i * RUN + p)));
+                    vst1_bf16((bfloat16_t *)quad + 4 * i,
+                              vcvt_bf16_f32(vld1q_f32(staged + i * RUN + p)));
             }
         }
 }

@@ -43,7 +43,8 @@ INLINE source staged_run(const source s, int64_t line, int64_t lines, int64_t p,
                          float *staged) {
     const source part = piece(s, line, lines, p, RUN);
     const int64_t used = across ? round_up(part.depth, 4) * lines : RUN * lines;
-    if (part.lines < lines || part.depth % (across ? 4 : RUN)) memset(staged, 0, used * sizeof *staged);
+    if (part.lines < lines || part.depth % (across ? 4 : RUN))
+        memset(staged, 0, used * sizeof *staged);
     stage(part, across, staged, across ? lines : RUN);
     return part;
 }
@@ -90,11 +91,13 @@ void pack_b(source s, operand *panel) {
         operand *to = panel + line / PANEL * panel_size(s.depth);
         const int64_t column = line % PANEL;
         vec even = v_set(0), odd = v_set(0);
-        for (int64_t first = 0; first < s.depth; first += RUN)
-            for (int64_t p = 0, depth = staged_run(s, line, pair, first, true, staged).depth; p < depth; p++) {
+        for (int64_t first = 0; first < s.depth; first += RUN) {
+            const int64_t depth = staged_run(s, line, pair, first, true, staged).depth;
+            for (int64_t p = 0; p < depth; p++) {
                 even = v_max(v_abs(v_load(staged + p * pair)), even);
                 odd = v_max(v_abs(v_load(staged + p * pair + LANES)), odd);
             }
+        }
         even = scale_for(even, 8), odd = scale_for(odd, 8);
         v_store((float *)to + column, v_div(v_set(1), even));
         v_store((float *)to + column + LANES, v_div(v_set(1), odd));
@@ -129,14 +132,16 @@ void pack_b(source s, operand *panel) {
     }
 /* Each row has its own pointer, since SVE's broadcast takes no index register. The empty assembly
  * stops the compiler from deriving them from one another in every step. */
-#define POINT(i, begin) const operand *a##i = t->a + ROW_SCALES + i * row_stride(t->a_stride) + begin;
+#define POINT(i, begin)                                                                            \
+    const operand *a##i = t->a + ROW_SCALES + i * row_stride(t->a_stride) + begin;
 #define MOVE_ON(i, steps)                                                                          \
     a##i += steps;                                                                                 \
     __asm__("" : "+r"(a##i));
 #define FOUR_STEPS { STEP(0) STEP(1) STEP(2) STEP(3) EACH_DOWN(MOVE_ON, 4) }
 #define DRAIN_SUM(i, j)                                                                            \
-    drain(sum##i##j, row_scales[i], even, odd, adding ? addend + i * stride + j * 2 * LANES : NULL, \
-          c + i * stride + j * 2 * LANES, adding);
+    drain(sum##i##j, row_scales[i], even, odd,                                                     \
+          adding ? addend + i * stride + j * 2 * LANES : NULL, c + i * stride + j * 2 * LANES,     \
+          adding);
 #define DRAIN_COLUMNS(i, j)                                                                        \
     {                                                                                              \
         const vec even = v_load(column_scales + j * 2 * LANES);                                    \
@@ -144,11 +149,12 @@ void pack_b(source s, operand *panel) {
         EACH_DOWN(DRAIN_SUM, j)                                                                    \
     }
 
-_Static_assert(TILE_ROWS == 6 && TILE_VECTORS == 8, "the macros above name 6 x 4 vectors of halves");
+_Static_assert(TILE_ROWS == 6 && TILE_VECTORS == 8, "the macros name 6 x 4 vectors of halves");
 
 INLINE void drain(halves sum, float row_scale, vec even, vec odd, const float *addend, float *c,
                   const bool adding) {
-    const vec row = v_set(row_scale), left = v_mul(h_even(sum), even), right = v_mul(h_odd(sum), odd);
+    const vec row = v_set(row_scale);
+    const vec left = v_mul(h_even(sum), even), right = v_mul(h_odd(sum), odd);
     v_store(c, adding ? v_fma(left, row, v_load(addend)) : v_mul(left, row));
     v_store(c + LANES, adding ? v_fma(right, row, v_load(addend + LANES)) : v_mul(right, row));
 }

@@ -15,10 +15,13 @@ INLINE halves h_accumulate(halves a, halves b, halves c) {
 /* A conversion reads and writes the even half of each 32 bits. */
 INLINE bits converted(vec x) { return svreinterpret_u32(svcvt_f16_f32_x(ALL, x)); }
 
-INLINE void h_store_floats(operand *p, int64_t n, vec x) { svst1h(first_lanes(n), p, converted(x)); }
+INLINE void h_store_floats(operand *p, int64_t n, vec x) {
+    svst1h(first_lanes(n), p, converted(x));
+}
 
 INLINE void h_store_pairs(operand *p, vec even, vec odd) {
-    svst1(ALL_HALVES, p, svtrn1(svreinterpret_u16(converted(even)), svreinterpret_u16(converted(odd))));
+    svst1(ALL_HALVES, p,
+          svtrn1(svreinterpret_u16(converted(even)), svreinterpret_u16(converted(odd))));
 }
 
 INLINE vec h_even(halves x) { return svcvt_f32_f16_x(ALL, x); }

@@ -127,8 +127,10 @@ INLINE void gather_lines(const source s, operand *to, const bool narrow) {
             const char *from = s.data + p * s.stride + i * element_bytes(narrow);
             const int64_t runs = min(32, s.depth - p), lines = min(32, s.lines - i);
             operand *corner = to + place(s.depth, i, p);
-            if (runs == 32 && lines == 32) gather_square(from, s.stride, 32, 32, narrow, corner, stride);
-            else gather_square(from, s.stride, runs, lines, narrow, corner, stride);
+            if (runs == 32 && lines == 32)
+                gather_square(from, s.stride, 32, 32, narrow, corner, stride);
+            else
+                gather_square(from, s.stride, runs, lines, narrow, corner, stride);
         }
 }
 
@@ -152,7 +154,8 @@ INLINE void interleave_rows(const source s, operand *to, const bool narrow) {
             if (p + 2 <= s.depth && j + 32 <= s.lines) {
                 load_pairs(from, s.stride, 2, 32, narrow, &low, &high);
             } else {
-                load_pairs(from, s.stride, s.depth - p, clamp(s.lines - j, 32), narrow, &low, &high);
+                const int64_t n = clamp(s.lines - j, 32);
+                load_pairs(from, s.stride, s.depth - p, n, narrow, &low, &high);
             }
             operand *pairs = to + j / PANEL * panel + j % PANEL * 2;
             _mm512_storeu_si512(pairs, low), _mm512_storeu_si512(pairs + 32, high);

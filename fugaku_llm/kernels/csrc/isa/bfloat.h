@@ -65,8 +65,8 @@ INLINE void v_store_bfloat(uint16_t *p, int64_t n, vec x) {
     union { uint32_t words[MAX_LANES]; float floats[MAX_LANES]; } lanes;
     v_store(lanes.floats, x);
     for (int64_t i = 0; i < n; i++) {
-        uint32_t word = lanes.words[i];
-        p[i] = lanes.floats[i] != lanes.floats[i] ? 0x7FC0 : (word + 0x7FFF + (word >> 16 & 1)) >> 16;
+        uint32_t word = lanes.words[i], rounded = (word + 0x7FFF + (word >> 16 & 1)) >> 16;
+        p[i] = lanes.floats[i] != lanes.floats[i] ? 0x7FC0 : rounded;
     }
 }
 

@@ -77,7 +77,8 @@ void mix_panel(const job *j, const workspace *w, const block *b, int64_t i, side
 void spread_to_keys(const job *j, const workspace *w, const block *b, side s, const float *scores,
                     float *to, bool add) {
     const int64_t size = j->attention->size, stride = j->query_stride * sizeof *scores;
-    tile t = {.a = slot(j, w, SCORES), .a_stride = line_size(b->queries), .c_stride = j->size_stride};
+    tile t = {.a = slot(j, w, SCORES), .a_stride = line_size(b->queries),
+              .c_stride = j->size_stride};
     pack_a((source){(const char *)scores, stride, b->keys, b->queries, false, false},
            slot(j, w, SCORES));
     for (int64_t key = 0; key < b->keys; key += TILE_ROWS, t.a += tile_size(b->queries)) {

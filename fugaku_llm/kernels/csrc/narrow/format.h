@@ -39,7 +39,10 @@ INLINE errand source_errand(source s) {
 
 /* In operands, and whole cache lines. Beside its numbers, a line has room for a format's scale, and
  * for a step that keeps neighbours in different cache sets. */
-INLINE int64_t line_size(int64_t depth) { return ((ceil_div(depth, DEPTH_UNIT) + 1) | 1) * DEPTH_UNIT; }
+INLINE int64_t line_size(int64_t depth) {
+    return ((ceil_div(depth, DEPTH_UNIT) + 1) | 1) * DEPTH_UNIT;
+}
+
 INLINE int64_t tile_size(int64_t depth) { return TILE_ROWS * line_size(depth); }
 INLINE int64_t panel_size(int64_t depth) { return PANEL * line_size(depth); }
 

@@ -168,15 +168,18 @@ static void multiply_group(const task *t, const pass *s, range group, errands *e
     tile now = {.b = panels_of(t, s, group.begin), .a_stride = a_tile / TILE_ROWS,
                 .a_in_place = p->a_in_place, .depth = {0, deep}, .c_stride = PANEL,
                 .c = first && last ? t->waiting : waiting_of(t, s, group.begin),
-                .outbox = t->outbox, .errands = &asking, .wishes = ceil_div(e->wishes, max(1, tiles))};
+                .outbox = t->outbox, .errands = &asking,
+                .wishes = ceil_div(e->wishes, max(1, tiles))};
     for (int64_t j = group.begin; j < group.end; j += PANEL, now.b += panel_size(deep)) {
         now.a = strip, now.columns = min(PANEL, group.end - j);
         for (int64_t i = s->strip.begin; i < s->strip.end; i += TILE_ROWS, now.a += a_tile) {
             const range rows = span(i, TILE_ROWS, s->strip.end);
             now.addend = first ? NULL : now.c;
             multiply_tile(&now);
-            if (last && p->streaming && now.columns == PANEL) post_tile(g, now.c, rows, j, t->outbox);
-            else if (last) finish_tile(g, now.c, rows, j, now.columns);
+            if (last && p->streaming && now.columns == PANEL)
+                post_tile(g, now.c, rows, j, t->outbox);
+            else if (last)
+                finish_tile(g, now.c, rows, j, now.columns);
             if (!(first && last)) now.c += TILE_ROWS * PANEL;
         }
     }

@@ -70,7 +70,8 @@ static inline __m256i round_to_bfloat(__m512 x) {
 }
 
 static inline __m512i round_two_to_bfloat(__m512 high, __m512 low) {
-    return (union { __m256i halves[2]; __m512i all; }){{round_to_bfloat(low), round_to_bfloat(high)}}.all;
+    typedef union { __m256i halves[2]; __m512i all; } both;
+    return (both){{round_to_bfloat(low), round_to_bfloat(high)}}.all;
 }
 
 /* The odd pair comes first. Products of bfloat16 are exact, so each sum is rounded once. */
