@@ -32,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--path")
     add("--shots", type=int)
     add("--limit", type=compute.count, default=10, help="default: 10")
-    add("--batch-sizes", nargs="+", type=compute.count, default=[1, 8], help="lm-eval's")
+    add("--batch-sizes", nargs="+", type=compute.count, default=[1, 8, 32], help="lm-eval's")
     add("--threads", type=compute.count, default=1, help="default: 1")
     add(
         "--precision", choices=["auto", "fp32"], default="auto", help="auto also gives lm-eval bf16"
