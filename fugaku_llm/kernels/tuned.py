@@ -57,7 +57,8 @@ class TunedKernels(Kernels):
         return operators.Linear.apply(self._weights, *_dense(x, weight, bias), None, True)
 
     def _activation(self, x: Tensor) -> Tensor:
-        return (x.to(self.library.activation) if x.dtype is torch.float32 else x).contiguous()
+        narrowing = x.dtype is torch.float32 is not self.library.activation
+        return (x.to(self.library.activation) if narrowing else x).contiguous()
 
     def mlp(
         self,

@@ -41,7 +41,7 @@ def test_any_usual_way_of_saving(tmp_path, encoding, line_end):
         ("train: {steps: 0}", "train.steps: step 0 has random weights"),
         ("train: {lr: .nan}", "train.lr: expected a"),
         ("train: {lr: 1e-4, min_lr: 1}", "train.min_lr: 1.0 is above"),
-        ("train: {precision: fp8}", "train.precision: expected 'fp32', 'bf16' or 'fp16'"),
+        ("train: {precision: fp8}", "train.precision: expected 'fp32', 'auto', 'bf16' or 'fp16'"),
         ("train: {steps: 1, tokens: 9}", "say the same thing"),
         ("train: 5", "train: expected keys and values"),
         ("name: ../up", "cannot name a folder"),

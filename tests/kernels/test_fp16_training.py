@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 
 from fugaku_llm.config.model import ModelSettings
 from fugaku_llm.kernels import build, native
@@ -59,6 +60,7 @@ def heldout_loss(library, family, text):
 def test_it_learns_real_text_as_well_as_fp32_with_no_loss_scale(modelled, real_data, family):
     files = sorted((real_data / "en/wikitext-2").iterdir(), key=lambda file: file.stat().st_size)
     text = files[-1].read_bytes()[:1_000_000]
-    wide, narrow = (heldout_loss(library, family, text) for library in (Library(1), modelled))
+    with threadpool_limits(1):
+        wide, narrow = (heldout_loss(library, family, text) for library in (Library(1), modelled))
     print(f"{family}: {wide:.4f} in fp32, {narrow:.4f} in fp16, {narrow / wide - 1:+.3%}")
     assert wide < 2.6 and narrow != wide and narrow == pytest.approx(wide, rel=0.005)

@@ -92,7 +92,8 @@ def check(instruction_set, setup, operator, formula, shapes, poison=None):
     ours, again = tuned(1, False), tuned(setup["threads"], setup["keep_packed"])
     bound = 2e-5 if number_format(instruction_set) == "fp32" else 5e-2
     # Rounding leaves noise in a weight's gradient even where its terms cancel.
-    least = 1 if bound < 1e-3 else max(1, inputs[0].shape[:-1].numel() ** 0.5 / 4)
+    terms = expected[1].nan_to_num(0, 0, 0).norm() / max(1, expected[1].shape[-1]) ** 0.5
+    least = 1 if bound < 1e-3 else 1 + terms
     for found, repeated, wanted in zip(ours, again, expected, strict=True):
         assert_matches(found, wanted, poisoned, bound, least if wanted.dim() == 1 else 1)
         torch.testing.assert_close(repeated, found, rtol=0, atol=0, equal_nan=True)

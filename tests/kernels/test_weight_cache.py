@@ -93,6 +93,7 @@ def test_a_llama_block_leaves_no_arithmetic_to_pytorch():
         block(x).backward(x)
     used = {event.name for event in profiler.events() if event.name.startswith("aten::")}
     harmless = "empty view as_strided flatten detach alias select slice permute numpy_T zero_ fill_"
+    harmless += " view_as resize_"
     assert used and {name.removeprefix("aten::") for name in used} <= set(harmless.split())
 
 

@@ -37,6 +37,7 @@ def execute(*command, **options):
 def fp16_model(vectors):
     """Flags and files for A64FX's arithmetic on an x86 instruction set's vectors."""
     flags = [*build.instruction_sets()[vectors], *build.NARROW_FLAGS, "-DFK_SVE_FP16", "-mf16c"]
+    flags += ["-include", str(CHECK / "models" / "arm_extremes.h")]
     if vectors == "avx512" and "avx512_fp16" in Path("/proc/cpuinfo").read_text():
         flags += ["-mavx512fp16", "-mavx512vl"]
     files = [path for path in build.source_files(name="sve_fp16") if path.name != "sve_fp16.c"]
