@@ -100,10 +100,8 @@ def _batches(windows: list[Window]) -> Iterator[list[Window]]:
 def load_scorer(folder: Path, threads: int, precision: str = "fp32") -> Any:
     """For `score_windows`."""
     try:
-        model = TunedModel(folder, threads, precision)
+        return TunedModel(folder, threads, precision)
     except UserError as error:
         reason = str(error).removeprefix("model.init_from: ").partition(". ")[0].rstrip(".")
         log.info("This model is scored through Transformers, which is slower: %s.", reason)
         return load_model(folder)
-    log.info("Scoring on our kernels (%s).", model.kernels.description)
-    return model
