@@ -36,15 +36,10 @@ INLINE void multiply(const tile *t, const int vectors) {
     int64_t left = ceil_div(t->depth.end - t->depth.begin, 4);
     vec sums[TILE_ROWS][TILE_VECTORS];
     EACH(i, TILE_ROWS) EACH(j, vectors) sums[i][j] = v_set(0);
-    const int64_t granted = min(t->wishes, left);
-    cursor asking = granted ? *t->errands : (cursor){0};
-    for (int64_t wish = 0; wish < granted; wish++, a += 4, b += 4 * PANEL) {
-        grant(&asking);
+    REPEAT_GRANTING(left, t->wishes, t->errands, {
         EACH(s, 2) step(sums, a + 2 * s, a_stride, b + 2 * s * PANEL, vectors);
-    }
-    if (granted) *t->errands = asking;
-    for (left -= granted; left > 0; left--, a += 4, b += 4 * PANEL)
-        EACH(s, 2) step(sums, a + 2 * s, a_stride, b + 2 * s * PANEL, vectors);
+        a += 4, b += 4 * PANEL;
+    });
     const int64_t stride = t->c_stride;
     const float *addend = t->addend;
     float *c = t->c;

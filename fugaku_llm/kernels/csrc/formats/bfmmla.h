@@ -78,14 +78,7 @@ void multiply_tile(const tile *original) {
     const operand *a = t->a + t->depth.begin * TILE_ROWS, *b = t->b + t->depth.begin * PANEL;
     int64_t left = ceil_div(t->depth.end - t->depth.begin, 4);
     EACH_SUM(CLEAR)
-    const int64_t granted = min(t->wishes, left);
-    cursor asking = granted ? *t->errands : (cursor){0};
-    for (int64_t wish = 0; wish < granted; wish++) {
-        grant(&asking);
-        STEP
-    }
-    if (granted) *t->errands = asking;
-    for (left -= granted; left > 0; left--) STEP
+    REPEAT_GRANTING(left, t->wishes, t->errands, STEP);
     STORE(0) STORE(1) STORE(2) STORE(3)
 }
 

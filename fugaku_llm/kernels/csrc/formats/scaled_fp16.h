@@ -165,14 +165,7 @@ INLINE void multiply_run(const tile *t, range depth, int64_t wishes, const float
     int64_t left = ceil_div(depth.end - depth.begin, 4);
     EACH_DOWN(POINT, depth.begin)
     EACH_SUM(CLEAR)
-    const int64_t granted = min(wishes, left);
-    cursor asking = granted ? *t->errands : (cursor){0};
-    for (int64_t wish = 0; wish < granted; wish++) {
-        grant(&asking);
-        FOUR_STEPS
-    }
-    if (granted) *t->errands = asking;
-    for (left -= granted; left > 0; left--) FOUR_STEPS
+    REPEAT_GRANTING(left, wishes, t->errands, FOUR_STEPS);
     const float *row_scales = (const float *)t->a, *column_scales = (const float *)t->b;
     const int64_t stride = t->c_stride;
     float *c = t->c;

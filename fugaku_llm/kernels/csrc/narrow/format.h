@@ -67,3 +67,16 @@ typedef struct {
 } tile;
 
 void multiply_tile(const tile *t);
+
+/* Runs the statements `left` times, and grants one of the `wishes` before each while they last. */
+#define REPEAT_GRANTING(left, wishes, errands, ...)                                                \
+    do {                                                                                           \
+        const int64_t granted = min(wishes, left);                                                 \
+        cursor asking = granted ? *(errands) : (cursor){0};                                        \
+        for (int64_t wish = 0; wish < granted; wish++) {                                           \
+            grant(&asking);                                                                        \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
+        if (granted) *(errands) = asking;                                                          \
+        for (left -= granted; left > 0; left--) { __VA_ARGS__; }                                   \
+    } while (0)

@@ -185,7 +185,7 @@ static void multiply_group(const task *t, const pass *s, range group, errands *e
     }
 }
 
-/* Before rounding, and while the strip is in cache. */
+/* Of the values before rounding. */
 static void add_row_sums(const source *s, float *sums) {
     enum { RUN = 16 };
     for (int64_t first = 0; first < s->depth; first += RUN)
