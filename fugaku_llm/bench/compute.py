@@ -99,13 +99,11 @@ def add_common_arguments(
 def our_library(arguments: Namespace) -> tuple["Library", str]:
     """The kernels that training would take, and words that say which."""
     from fugaku_llm.kernels import trial
-    from fugaku_llm.kernels.block_sizes import tuned_library
 
     threads, cores = arguments.threads, len(os.sched_getaffinity(0))
     if threads > cores:
         raise UserError(f"--threads {threads} is more than the {cores} cores this process may use.")
-    times = trial.relative_times(threads) if arguments.precision == "auto" else {}
-    return tuned_library(threads, trial.fastest(times))
+    return trial.library_for(arguments.precision, threads)
 
 
 def machine_facts(threads: int, kernels: str, peak: float) -> dict[str, Any]:

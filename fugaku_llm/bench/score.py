@@ -48,8 +48,7 @@ def _questions(arguments: Namespace) -> list[Question]:
     task = {key: vars(arguments)[key] for key in ("path", "shots", "limit")}
     given = {"evaluate": {"tasks": [task | {"name": arguments.task}]}}
     (benchmark,) = plan_benchmarks(load_settings(overrides=given).evaluate.tasks)
-    if not benchmark.data.finished:
-        fetch_task(benchmark)
+    fetch_task(benchmark)
     with harness_for(benchmark.settings):
         tasks = open_tasks(benchmark)["tasks"].values()
         for each in tasks:

@@ -16,7 +16,6 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.evaluate.pretrained import load_model
 from fugaku_llm.evaluate.windows import Chances, Window
 from fugaku_llm.kernels import trial
-from fugaku_llm.kernels.block_sizes import tuned_library
 from fugaku_llm.kernels.prefix_tree import PrefixTree, TreeKernels
 from fugaku_llm.model.huggingface import HuggingFaceWeights
 from fugaku_llm.model.huggingface_files import read_architecture
@@ -37,12 +36,9 @@ class TunedModel:
         if 4 * model.parameters > psutil.virtual_memory().total * 0.8:
             raise UserError("its weights in fp32 would not leave this machine enough memory.")
         self.config = AutoConfig.from_pretrained(folder, local_files_only=True)
-        times = trial.relative_times(threads) if precision == "auto" else {}
-        self.kernels = TreeKernels(*tuned_library(threads, trial.fastest(times)))
-        layers, weights = (
-            whole_model(Blueprint(model, self.kernels)),
-            HuggingFaceWeights(folder, model),
-        )
+        self.kernels = TreeKernels(*trial.library_for(precision, threads))
+        layers = whole_model(Blueprint(model, self.kernels))
+        weights = HuggingFaceWeights(folder, model)
         for parameter in layers.requires_grad_(False).eval().parameters():
             for region, values in share_of(parameter).tiles(0, parameter.view(-1)):
                 values.copy_(weights.read(region))

@@ -43,6 +43,7 @@ class PrefixTree:
         own = (time >= self.wanted[:, :1]) & (time < self.wanted[:, 1:])
         self.places = own.flatten().nonzero()[:, 0]
         """Where each token of the row is in the flattened branches."""
+        self.positions = self.places % longest
 
 
 class TreeKernels(TunedKernels):
@@ -56,28 +57,24 @@ class TreeKernels(TunedKernels):
         return rows.view(*index.shape, -1)
 
     def _attend(self, qkv: Tensor, heads: Heads) -> Tensor:
-        mixed, _ = self.library.attention(qkv, heads, None, self.tree.wanted)
+        branches = self._rows(qkv, self.tree.branches)
+        mixed, _ = self.library.attention(branches, heads, None, self.tree.wanted)
         return self._rows(mixed, self.tree.places[None])
 
     def add_positions(self, x: Tensor, table: Tensor) -> Tensor:
-        return x + table[self.tree.places % self.tree.branches.shape[1]]
+        return x + table[self.tree.positions]
 
     def attention(self, qkv: Tensor, heads: int, dropout: Dropout | None = None) -> Tensor:
-        return self._attend(self._rows(qkv, self.tree.branches), Heads(heads))
+        return self._attend(qkv, Heads(heads))
 
-    def rotary_attention(
+    def _rotate_and_attend(
         self,
         qkv: Tensor,
-        heads: int,
-        kv_heads: int,
+        heads: Heads,
         rotation: Tensor,
-        *,
-        window: int | None = None,
-        norm: HeadNorm | None = None,
-        dropout: Dropout | None = None,
+        norm: HeadNorm | None,
+        dropout: Dropout | None,
     ) -> Tensor:
-        grouped, tree = Heads(heads, heads // kv_heads, window), self.tree
-        rotated = self.library.rotate(
-            qkv, grouped, rotation[tree.places % tree.branches.shape[1]], norm
+        return self._attend(
+            self.library.rotate(qkv, heads, rotation[self.tree.positions], norm), heads
         )
-        return self._attend(self._rows(rotated, tree.branches), grouped)

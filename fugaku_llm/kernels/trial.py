@@ -72,3 +72,8 @@ def fastest(times: dict[str, float]) -> str | None:
     """The instruction set to train on, or None for fp32."""
     gaining = [name for name in times if times[name] * WORTHWHILE <= 1]
     return min(gaining, key=times.__getitem__, default=None)
+
+
+def library_for(precision: str, threads: int) -> tuple[Library, str]:
+    """What one process takes at `auto` or `fp32`, and words that say which."""
+    return tuned_library(threads, fastest(relative_times(threads)) if precision == "auto" else None)

@@ -94,11 +94,21 @@ class TunedKernels(Kernels):
         if kv_heads < 1 or heads % kv_heads:
             raise ValueError(f"{heads} heads cannot share {kv_heads} keys and values evenly")
         grouped = Heads(heads, heads // kv_heads, window)
+        return self._rotate_and_attend(qkv, grouped, rotation, norm, dropout)
+
+    def _rotate_and_attend(
+        self,
+        qkv: Tensor,
+        heads: Heads,
+        rotation: Tensor,
+        norm: HeadNorm | None,
+        dropout: Dropout | None,
+    ) -> Tensor:
         head_norm = (*_dense(norm.query, norm.key), norm.eps) if norm else ()
         return operators.RotaryAttention.apply(
             self._weights,
             self._activation(qkv),
-            grouped,
+            heads,
             rotation.contiguous(),
             dropout,
             *head_norm,
