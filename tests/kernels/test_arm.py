@@ -37,7 +37,7 @@ def with_sve(bits):
 
 @pytest.mark.parametrize(
     ("bits", "trials"),
-    [(bits, 10) for bits in (512, 128)]
+    [(bits, 10) for bits in (512, 128, 256)]
     + [pytest.param(bits, 100, marks=pytest.mark.full) for bits in (512, 128, 256, 384, 2048)],
 )
 def test_sve_is_right_at_every_length(sve_check, bits, trials):

@@ -47,7 +47,7 @@ def emulated(folder, name):
 
 @pytest.mark.parametrize("name", ["avx512", "avx512_bf16", "amx_bf16"])
 def test_avx512_source_is_right_with_emulated_intrinsics(request, tmp_path, name):
-    if name in NATIVE and request.config.option.markexpr == "not full":
+    if name != "avx512" and name in NATIVE and request.config.option.markexpr == "not full":
         pytest.skip("this processor runs it, so only `make test-full` also emulates it")
     output = execute(emulated(tmp_path, name), 30 if name == "avx512" else 12)
     assert "512-bit" in output and output.count("passed") == 7
@@ -62,6 +62,14 @@ def test_the_model_of_amx_gives_the_processors_bits(tmp_path):
         for more in ([], AMX_MODEL)
     )
     assert real == modelled
+
+
+def planted(folder, file, right, wrong):
+    sources = shutil.copytree(build.SOURCES, folder / "csrc")
+    path = sources / file
+    assert right in path.read_text()
+    path.write_text(path.read_text().replace(right, wrong))
+    return sources
 
 
 @pytest.mark.full
@@ -85,10 +93,7 @@ def test_the_model_of_amx_gives_the_processors_bits(tmp_path):
     ],
 )
 def test_the_check_notices_a_planted_fault(tmp_path, file, right, wrong):
-    sources = shutil.copytree(build.SOURCES, tmp_path / "csrc")
-    path = sources / file
-    assert right in path.read_text()
-    path.write_text(path.read_text().replace(right, wrong))
+    sources = planted(tmp_path, file, right, wrong)
     flags = [*build.instruction_sets()["portable"], "-O1"]
     check = compile_check(tmp_path, tool("gcc"), flags, sources=sources)
     with pytest.raises(AssertionError):
@@ -109,10 +114,7 @@ def test_the_check_notices_a_planted_fault(tmp_path, file, right, wrong):
 def test_the_check_notices_a_fault_in_a_narrow_shortcut(tmp_path, file, right, wrong):
     if "amx_bf16" not in NATIVE:
         pytest.skip("needs a processor with AMX")
-    sources = shutil.copytree(build.SOURCES, tmp_path / "csrc")
-    path = sources / file
-    assert right in path.read_text()
-    path.write_text(path.read_text().replace(right, wrong))
+    sources = planted(tmp_path, file, right, wrong)
     check = compile_check(tmp_path, tool("gcc"), [*FLAGS["amx_bf16"], "-O1"], "amx_bf16", sources)
     with pytest.raises(AssertionError):
         execute(check, 300)

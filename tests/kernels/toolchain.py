@@ -47,6 +47,5 @@ def fp16_model(vectors):
 def compile_check(folder, compiler, flags, name="portable", sources=build.SOURCES, files=None):
     files = files or build.source_files(sources, name)
     files = [CHECK / "check.c", sources / "reference" / "reference.c", *files]
-    folder.mkdir(exist_ok=True)
     execute(compiler, *flags, "-I", sources, *files, "-lm", "-o", folder / "check")
     return folder / "check"
