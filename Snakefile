@@ -13,13 +13,15 @@ include: "workflow/rules/evaluate.smk"
 include: "workflow/rules/scores.smk"
 include: "workflow/rules/release.smk"
 include: "workflow/rules/report.smk"
+include: "workflow/rules/sweep.smk"
 include: "workflow/rules/targets.smk"
 include: "workflow/rules/places.smk"
 
 
 rule all:
     input:
-        [ancient(file) for files in TARGET_FILES.values() for file in files],
+        needs_of_target("all"),
+        ancient([SWEEP.artifact.manifest] if SWEEP else []),
     localrule: True
     run:
         DRIVER.reach("all")

@@ -1,7 +1,11 @@
-# The default run: a tiny GPT on a few megabytes of real text, in minutes on two cores.
+# The default run: a tiny model on a few megabytes of real text, in minutes on two cores.
 # Your own file merges onto this one, and its lists replace these:
 #     snakemake --configfile my.yaml
 name: default
+
+# Qwen3's architecture, Muon and a final decay, at rates that follow the width and the batch.
+# Only this line does not pass to your own file: one that names no recipe gets `fugaku`, a GPT-2.
+recipe: modern
 
 # Real text out of ordinary wheels, so the first run works wherever pip does.
 sources:
@@ -50,9 +54,7 @@ model:
 train:
   steps: 300
   global_batch: 8
-  lr: 2e-3
   seed: 1
-  precision: fp32 # auto multiplies in 16 bits where that is faster
   save_every: 100
   eval_every: 100
   threads: 1 # for each rank

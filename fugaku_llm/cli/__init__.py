@@ -20,7 +20,7 @@ COMMANDS = {
     "verify": "check that a parallel layout computes what one process does",
     "drill": "kill, starve and damage a tiny run, and check that it recovers",
     "rankmap": "place a layout's ranks on a Tofu job, for mpiexec --vcoordfile",
-    "bench": "time our kernels, collectives or data stages beside their peers",
+    "bench": "time our kernels, recipe, collectives or data stages beside their peers",
 }
 
 

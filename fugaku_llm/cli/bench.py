@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-SUITES = ("gemm", "step", "score", "tune", "collectives", "data")
+SUITES = ("gemm", "step", "learn", "score", "tune", "collectives", "data")
 
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fugaku_llm.cli.run import config_files
 from fugaku_llm.config.load import load_settings
+from fugaku_llm.dag.records import default_run_files
 from fugaku_llm.diagnostics.doctor import diagnose
 from fugaku_llm.errors import UserError
 from fugaku_llm.planner.estimate import MACHINE_HELP, choose_machine
@@ -24,7 +25,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
     arguments = parser.parse_intermixed_args(words)
 
-    settings = load_settings(config_files(arguments.config))
+    settings = load_settings(config_files(arguments.config) or default_run_files())
     machine = choose_machine(settings, arguments.machine)
     if arguments.smoke and machine is None:
         raise UserError("--smoke submits a job. Add a `site` section, or name a --machine.")

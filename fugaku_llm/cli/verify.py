@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fugaku_llm.cli.run import config_files
 from fugaku_llm.config.load import load_settings
+from fugaku_llm.dag.records import default_run_files
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.families import shape_of
 from fugaku_llm.progress import log
@@ -23,7 +24,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
         "--all", action="store_true", help="eight standard layouts of up to 8 ranks instead"
     )
     arguments = parser.parse_args(words)
-    settings = load_settings(config_files(arguments.config))
+    settings = load_settings(config_files(arguments.config) or default_run_files())
     start = resolve_starting_point(settings)
     inherited = start.known_architecture() if start else None
     if start and not inherited:

@@ -8,7 +8,7 @@ from fugaku_llm.config.base import Section
 from fugaku_llm.config.quality import RULE_SETS
 from fugaku_llm.config.run import Settings
 from fugaku_llm.config.sources import SourceSettings
-from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.config.train import DECAY_KEYS, TrainSettings
 
 _MEANT = {
     "ja": r"ja|jp|jpn|jap.*|nihongo|日本.*",
@@ -19,7 +19,9 @@ _WITHOUT_ROWS = ("text", "html", "warc", "wet", "aozora", "gutenberg", "wikiextr
 
 
 def _idle(section: Section, name: str, keys: tuple[str, ...], reason: str) -> Iterator[str]:
-    if given := [f"{name}.{key}" for key in section.identity(only=keys)]:
+    """What a recipe has filled in does not count: the user cannot remove it."""
+    typed = [key for key in section.identity(only=keys) if key in section.model_fields_set]
+    if given := [f"{name}.{key}" for key in typed]:
         yield f"{', '.join(given)} {'has' if len(given) == 1 else 'have'} no effect, as {reason}."
 
 
@@ -39,6 +41,8 @@ def _stages(source: SourceSettings, settings: Settings) -> Iterator[str]:
 def _source(source: SourceSettings, name: str, settings: Settings) -> Iterator[str]:
     if source.type != "shards":
         yield from _stages(source, settings)
+    if source.weight == 0 and not (settings.train.decay_weights or {}).get(source.name):
+        yield f"Source '{source.name}' has the weight 0, so the model never trains on it."
     if source.format in _WITHOUT_ROWS:
         yield from _idle(source, name, ("text_field",), f"the format {source.format} has no rows")
     if source.format not in (None, "csv"):
@@ -62,7 +66,15 @@ def _tokenizer(settings: Settings) -> Iterator[str]:
 def _training(settings: Settings) -> Iterator[str]:
     train = settings.train
     if settings.model.init_from:
-        yield from _idle(settings.model, "model", ("init_std",), "init_from gives the weights")
+        yield from _idle(
+            settings.model, "model", ("init", "init_std"), "init_from gives the weights"
+        )
+    elif settings.model.init != "gpt2":
+        yield from _idle(settings.model, "model", ("init_std",), "model.init is not gpt2")
+    if train.schedule != "wsd":
+        yield from _idle(train, "train", DECAY_KEYS, "train.schedule is not wsd")
+    if train.optimizer != "muon":
+        yield from _idle(train, "train", ("momentum",), "train.optimizer is not muon")
     if not train.steps:
         keys: tuple[str, ...] = ("min_lr", "warmup_steps", "warmup_tokens")
         if not settings.instruct:
@@ -91,7 +103,7 @@ def idle_settings(settings: Settings) -> Iterator[str]:
     for number, source in enumerate(settings.sources):
         yield from _source(source, f"sources[{number}]", settings)
     if not settings.corpus.heldout_share:
-        keys = ("heldout_bytes", "heldout_by")
+        keys = ("heldout_bytes", "heldout_by", "heldout_apart", "heldout_passages")
         yield from _idle(settings.corpus, "corpus", keys, "corpus.heldout_share is 0")
     yield from _tokenizer(settings)
     yield from _training(settings)

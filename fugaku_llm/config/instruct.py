@@ -7,12 +7,18 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 from fugaku_llm.config.base import Count, KeyProblem, Name, Positive, Section, Share, Text
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.sources import SourceSettings, Texts
-from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.config.train import DECAY_KEYS, TrainSettings
 
-_SCHEDULE_KEYS = {"steps", "tokens", "lr", "min_lr", "warmup_steps", "warmup_tokens"}
+_NOT_INHERITED = {
+    *("steps", "tokens", "lr", "min_lr", "warmup_steps", "warmup_tokens", "schedule"),
+    *(*DECAY_KEYS, "document_mask"),
+}
 _NOT_FOR_TUNING = {
     "tokens": "tuning is measured in instruct.epochs or instruct.train.steps.",
     "warmup_tokens": "give the warm-up of tuning as warmup_steps.",
+    "decay_tokens": "give the decay of tuning as decay_steps or decay_share.",
+    "decay_weights": "tuning reads all its examples alike. Remove the key.",
+    "document_mask": "without instruct.pack, a sample holds one example anyway. Remove the key.",
     "eval_batches": "tuning scores every held-out example. Set instruct.heldout_examples.",
 }
 
@@ -104,7 +110,7 @@ class InstructSettings(Section):
 
     def training(self, pretraining: TrainSettings) -> TrainSettings:
         """Pretraining's settings under a schedule of their own. Epochs are not yet steps."""
-        inherited = pretraining.model_dump(exclude=_SCHEDULE_KEYS) | {"lr": pretraining.lr / 10}
+        inherited = pretraining.model_dump(exclude=_NOT_INHERITED) | {"lr": pretraining.lr / 10}
         return TrainSettings.model_validate(inherited | self.train)
 
     def layout(self, pretraining: ParallelSettings) -> ParallelSettings:

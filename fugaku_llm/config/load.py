@@ -3,26 +3,19 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from pydantic import ValidationError
 
 from fugaku_llm.bundle import DEFAULT_CONFIG
+from fugaku_llm.config import recipe, sweep
+from fugaku_llm.config.base import KeyProblem
 from fugaku_llm.config.explain import explain
-from fugaku_llm.config.model import DEFAULT_SHAPE
+from fugaku_llm.config.merging import SYNONYMS, merge
 from fugaku_llm.config.numerals import keep_spelling, leaves, respelt
 from fugaku_llm.config.run import Settings
 from fugaku_llm.errors import UserError
-
-# Setting the key on the left drops the inherited keys that say the same thing another way.
-_SUPERSEDES = {
-    "tokens": ("steps",),
-    "steps": ("tokens",),
-    "warmup_tokens": ("warmup_steps",),
-    "warmup_steps": ("warmup_tokens",),
-    "init_from": tuple(DEFAULT_SHAPE),
-}
 
 
 def _key_lines(path: Path, node: yaml.Node, prefix: tuple[str, ...] = ()) -> dict[tuple, str]:
@@ -83,19 +76,6 @@ def read_config(path: Path) -> dict[str, Any]:
     return _parse(path)[0]
 
 
-def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings merge and lists replace. A section left empty changes nothing."""
-    given = [key for key, value in override.items() if value is not None]
-    dropped = {old for key in given for old in _SUPERSEDES.get(key, ())}
-    merged = {key: value for key, value in base.items() if key not in dropped}
-    for key, value in override.items():
-        inherited = merged.get(key)
-        if isinstance(inherited, Mapping) and isinstance(value, Mapping | None):
-            value = merge(inherited, value or {})
-        merged[key] = value
-    return merged
-
-
 def _not_in(config: Mapping[str, Any], layers: list[Any]) -> dict[str, Any]:
     rest = {}
     for key, value in config.items():
@@ -137,26 +117,90 @@ def overrides_in(config: Mapping[str, Any], files: Sequence[Path]) -> dict[str, 
     return _not_in(config, [read_config(path) for path in files])
 
 
-def load_settings(files: Sequence[Path] = (), overrides: Mapping[str, Any] = {}) -> Settings:
-    """The default config, then each file, then `overrides`.
+class Variant(NamedTuple):
+    """One run of a sweep, still under the sweep's name."""
 
-    A run that learns nothing from sources does not inherit the default ones.
+    values: dict[str, Any]
+    settings: Settings
+
+
+def _validated(config: dict[str, Any], places: Mapping[tuple, str]) -> Settings:
+    try:
+        return Settings.model_validate(config)
+    except ValidationError as error:
+        raise UserError(explain(error, config, places)) from None
+
+
+def _under_recipe(config: dict[str, Any], places: Mapping[tuple, str]) -> Settings:
+    given = config
+    if config.get("recipe") == "modern":
+        config = merge(recipe.choices(config), config)
+        # `min_lr` can be judged only once the rate is known.
+        draft = (
+            merge(config, {"train": {"min_lr": None}})
+            if isinstance(config["train"], dict)
+            else config
+        )
+        config = merge(recipe.rates(_validated(draft, places)), config)
+    settings = _validated(config, places)
+    for section in ("corpus", "model", "train"):
+        filled = (config.get(section) or {}).keys() - (given.get(section) or {}).keys()
+        # So that `model_fields_set` tells what the user typed.
+        getattr(settings, section).model_fields_set.difference_update(filled)
+    return settings
+
+
+def _settings_of(config: dict[str, Any], places: dict[tuple, str], own_sources: bool) -> Settings:
+    settings = _under_recipe(config, places)
+    for keys in SYNONYMS:
+        if len(given := [key for key in keys if config["train"].get(key) is not None]) > 1:
+            raise UserError(f"train.{given[0]} and train.{given[1]} say the same thing. Keep one.")
+    if not (settings.learns_from_sources or own_sources):
+        return settings.model_copy(update={"sources": []})
+    return settings
+
+
+def load_variants(files: Sequence[Path] = (), overrides: Mapping[str, Any] = {}) -> list[Variant]:
+    """The default config, then each file, then `overrides`: one run, or those of a `sweep`.
+
+    The default config's recipe holds only if it is among the files. A run that learns nothing
+    from sources does not inherit the default ones.
     """
-    config: dict[str, Any] = {}
+    config = {key: value for key, value in read_config(DEFAULT_CONFIG).items() if key != "recipe"}
     places: dict[tuple, str] = {}
-    for path in (DEFAULT_CONFIG, *files):
+    for path in files:
         content, lines = _parse(path)
         config = merge(config, content)
         if path != DEFAULT_CONFIG:
             places |= lines
     config = merge(config, overrides)
+    own_sources, variants = ("sources",) in places or "sources" in overrides, []
     try:
-        settings = Settings.model_validate(config)
-    except ValidationError as error:
-        raise UserError(explain(error, config, places)) from None
-    for one, other in (("steps", "tokens"), ("warmup_steps", "warmup_tokens")):
-        if all(config["train"].get(key) is not None for key in (one, other)):
-            raise UserError(f"train.{one} and train.{other} say the same thing. Keep one.")
-    if not (settings.learns_from_sources or ("sources",) in places or "sources" in overrides):
-        return settings.model_copy(update={"sources": []})
-    return settings
+        swept = sweep.swept_values({} if (given := config.pop("sweep", None)) is None else given)
+        for key in swept:
+            if place := places.get(("sweep", key)) or places.get(("sweep", *key.split("."))):
+                path_in_config = tuple(sweep.path_of(key))
+                places = {
+                    k: v for k, v in places.items() if k[: len(path_in_config)] != path_in_config
+                }
+                places[path_in_config] = place
+        for values in sweep.combinations(swept):
+            changed = sweep.assigned(config, values)
+            try:
+                settings = _settings_of(changed, places, own_sources or "sources" in swept)
+            except UserError as error:
+                which = ", ".join(f"{key}: {value}" for key, value in values.items())
+                raise UserError(
+                    f"{error}" + f"\nThis is in the sweep's run with {which}" * bool(swept)
+                ) from None
+            variants.append(Variant(values, settings))
+    except KeyProblem as problem:
+        place = places.get(("sweep", problem.key)) or places.get(("sweep",))
+        name = f"sweep.{problem.key}".rstrip(".")
+        raise UserError(f"{f'{place}: ' if place else ''}{name}: {problem}") from None
+    return variants
+
+
+def load_settings(files: Sequence[Path] = (), overrides: Mapping[str, Any] = {}) -> Settings:
+    """As `load_variants`. Of a sweep, the first run."""
+    return load_variants(files, overrides)[0].settings

@@ -39,8 +39,10 @@ class ModelSettings(Section):
     """Tokens in a sample: 256, or the context of `init_from`, which may be shortened."""
     dropout: Annotated[Share, Field(lt=1)] = 0.0
     """Dropout rate of embeddings, attention and residuals."""
+    init: Literal["gpt2", "fan_in"] = "gpt2"
+    """`fan_in` scales each matrix by its inputs, and starts what follows a block's work at zero."""
     init_std: Positive = 0.02
-    """Standard deviation of the initial weights. Fugaku-LLM used 0.008."""
+    """Standard deviation of the initial weights under `init: gpt2`. Fugaku-LLM used 0.008."""
     init_from: str | None = Field(default=None, min_length=1)
     """Weights and tokenizer to start from: a run's folder, or a model's folder or Hub name."""
 

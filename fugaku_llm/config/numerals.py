@@ -20,10 +20,12 @@ def keep_spelling(node: yaml.Node, *, free_form: bool = False) -> Iterator[yaml.
     """
     if isinstance(node, yaml.MappingNode):
         for key, value in node.value:
-            own_stages = key.value == "stages" and isinstance(value, yaml.SequenceNode)
-            for child in value.value if own_stages else [value]:
-                free = key.value == "options" or (own_stages and _is_users_stage(child))
-                yield from keep_spelling(child, free_form=free_form or free)
+            # In a sweep, keys are dotted, and lists of stages stand in a list.
+            *above, last = str(key.value).split(".")
+            free = free_form or "options" in (*above, last) or "stages" in above
+            for child in _items(value) if last == "stages" else [value]:
+                own_stage = last == "stages" and _is_users_stage(child)
+                yield from keep_spelling(child, free_form=free or own_stage)
     elif isinstance(node, yaml.SequenceNode):
         for child in node.value:
             yield from keep_spelling(child, free_form=free_form)
@@ -32,6 +34,12 @@ def keep_spelling(node: yaml.Node, *, free_form: bool = False) -> Iterator[yaml.
             node.tag = "tag:yaml.org,2002:str"
         elif _OCTAL_OR_SIXTIES.search(node.value):
             yield node
+
+
+def _items(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.SequenceNode):
+        return [item for child in node.value for item in _items(child)]
+    return [node]
 
 
 def _is_users_stage(node: yaml.Node) -> bool:

@@ -1,9 +1,9 @@
 """A whole config, and the checks that span its sections."""
 
 from collections import Counter
-from typing import Self
+from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import JsonValue, model_validator
 
 from fugaku_llm.config.base import KeyProblem, Name, Section
 from fugaku_llm.config.evaluate import EvaluateSettings
@@ -16,11 +16,16 @@ from fugaku_llm.config.sources import SourceSettings
 from fugaku_llm.config.stages import CorpusSettings, StageSettings
 from fugaku_llm.config.tokenizer import TokenizerSettings
 from fugaku_llm.config.train import TrainSettings
+from fugaku_llm.errors import suggest
 
 
 class Settings(Section):
     name: Name
     """Results appear under `results/<name>/`."""
+    recipe: Literal["fugaku", "modern"] = "fugaku"
+    """A set of defaults. `fugaku` has those of this page, and `modern` [its own](recipe.md)."""
+    sweep: dict[str, list[JsonValue]] = {}
+    """Lists of values by dotted key. Every combination is a run: see [sweeps](sweeps.md)."""
     sources: list[SourceSettings]
     """Where the text comes from."""
     stages: list[StageSettings]
@@ -61,6 +66,21 @@ class Settings(Section):
                 raise KeyProblem("train.steps", f"{random} train for a step or more.")
             if 0 in self.evaluate.checkpoints:
                 raise KeyProblem("evaluate.checkpoints", f"{random} remove the 0.")
+        return self
+
+    @model_validator(mode="after")
+    def _weights_fit_the_sources(self) -> Self:
+        decay, names = self.train.decay_weights or {}, [source.name for source in self.sources]
+        if decay and self.train.schedule != "wsd":
+            raise KeyProblem("train.decay_weights", "this needs `schedule: wsd`.")
+        for name in decay:
+            if name not in names:
+                problem = f"no source is named '{name}'. {suggest(name, names)}"
+                raise KeyProblem("train.decay_weights", problem)
+        if decay and not any(decay.values()):
+            raise KeyProblem("train.decay_weights", "give at least one source a weight above 0.")
+        if self.sources and all(source.weight == 0 for source in self.sources):
+            raise KeyProblem("sources", "give at least one source a weight above 0.")
         return self
 
     @model_validator(mode="after")

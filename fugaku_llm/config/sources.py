@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from fugaku_llm.config.base import Count, KeyProblem, Name, Positive, Section, Text
+from fugaku_llm.config.base import Count, KeyProblem, Name, NonNegative, Section, Text
 from fugaku_llm.config.stages import StageSettings
 
 SourceType = Literal["files", "url", "huggingface", "pypi", "shards", "python"]
@@ -29,7 +29,7 @@ ENCODING_NAMES = {"windows-31j": "cp932", "cp51932": "euc_jp", "windows-874": "c
 """Those of Windows and the web that Python lacks."""
 
 _COMMON_KEYS = {"name", "type", "language", "weight", "licence"}
-_TEXT_KEYS = {"stages", "text_field", "max_document_bytes", "damaged"}
+_TEXT_KEYS = {"stages", "valid", "text_field", "max_document_bytes", "damaged"}
 _FILE_KEYS = {*_TEXT_KEYS, "format", "encoding", "members", "columns", "quoting"}
 _CAP_KEYS = {"max_documents", "max_bytes", "expected_bytes"}
 _HUB_KEYS = {"subset", "split", "revision", "data_files", "streaming"}
@@ -107,12 +107,16 @@ class SourceSettings(Section):
     """Follows from `path`, `url`, `dataset`, `packages` or `use`, except for `shards`."""
     language: Text | None = None
     """ja, en, code, math or any other tag. It chooses the quality rules and the tokenizer group."""
-    weight: Positive | None = None
-    """Share of the training tokens. By default sources count by their size."""
+    weight: NonNegative | None = None
+    """Share of the training tokens. By default sources count by their size. 0 suits a source that
+    only `train.decay_weights` draws on."""
     licence: str | None = None
     """Recorded with the results."""
     stages: list[StageSettings] | None = None
     """Replaces the run's list of cleaning stages for this source."""
+    valid: Text | None = None
+    """Its own validation files, in place of a held-out share: a local file, folder or glob. They
+    are read like the source, pass no stage, and are never trained on."""
 
     path: Text | None = None
     """files, shards: a file, a folder or a glob."""
@@ -166,6 +170,11 @@ class SourceSettings(Section):
     def tag(self) -> str | None:
         """The language without its region or script: ja for ja-JP."""
         return re.split("[-_]", self.language.lower())[0] if self.language else None
+
+    def validation(self) -> "SourceSettings":
+        """The files of `valid`, as a source."""
+        keys = self.identity(only=("name", *(_FILE_KEYS - {"stages", "valid", "members"})))
+        return SourceSettings.model_validate(keys | {"path": self.valid})
 
     @model_validator(mode="before")
     @classmethod

@@ -115,6 +115,11 @@ class CorpusSettings(Section):
     heldout_by: Literal["cleaned", "original"] = "cleaned"
     """Which text's hash picks them. With `original`, runs that clean differently hold out much the
     same documents, and so can be compared."""
+    heldout_apart: bool = False
+    """Keep near copies on one side, and let no document be more than an eighth of what is held
+    out. This reads all the text once more."""
+    heldout_passages: bool = False
+    """Hold out passages from a source that has too few short documents, such as one text file."""
     part_bytes: Count = 32_000_000
     """A source is cut into parts of about this size, one job each. Results do not depend on it."""
     max_parts: Annotated[Count, Field(le=10_000)] = 32

@@ -24,6 +24,23 @@ PLACEMENT_KEYS = (
 )
 
 
+DECAY_KEYS = ("decay_steps", "decay_tokens", "decay_share", "decay_weights")
+
+
+class RateFactors(Section):
+    """What `lr` is multiplied by outside the blocks' matrices. These groups always use AdamW."""
+
+    embedding: Positive = 1.0
+    """Positions, and the token embedding unless it is tied."""
+    head: Positive = 1.0
+    """The output layer, tied or not."""
+    vectors: Positive = 1.0
+    """Norms and biases."""
+
+    def of(self, group: str) -> float:
+        return getattr(self, group, 1.0)
+
+
 class TrainSettings(Section):
     steps: Whole = 300
     """Optimizer steps. With 0, the model of `init_from` is tuned, scored or exported as it is."""
@@ -35,20 +52,40 @@ class TrainSettings(Section):
     """Samples in one forward pass. By default the most, up to 4, that the layout allows."""
     lr: Positive = 2e-3
     """The peak learning rate."""
+    lr_factors: RateFactors = RateFactors()
+    """Other rates for the embedding, the output layer and the vectors."""
+    schedule: Literal["cosine", "wsd"] = "cosine"
+    """`wsd` is warm-up, a stable rate and a final linear decay. Such a run can be made longer."""
     min_lr: NonNegative | None = None
-    """The rate at which the cosine decay ends. By default a tenth of `lr`."""
+    """The rate at which the decay ends. By default a tenth of `lr`, or 0 under `wsd`."""
     warmup_steps: Whole | None = None
-    """Steps of linear warm-up. By default a tenth of the run."""
+    """Steps of linear warm-up. By default a tenth of the run, or 30 under `wsd`."""
     warmup_tokens: Whole | None = None
     """The warm-up in tokens, instead of `warmup_steps`."""
+    decay_share: Share = 0.2
+    """wsd: the share of the run that the final decay takes."""
+    decay_steps: Whole | None = None
+    """wsd: the decay in steps, instead of `decay_share`."""
+    decay_tokens: Whole | None = None
+    """wsd: the decay in tokens, instead of `decay_share`."""
+    decay_weights: dict[str, NonNegative] | None = Field(default=None, min_length=1)
+    """wsd: the sources' weights during the decay, by name. Those left out are not read."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """`muon` takes the blocks' matrices, and leaves the rest to AdamW."""
+    momentum: Beta = 0.95
+    """Muon's momentum."""
     weight_decay: NonNegative = 0.1
-    """AdamW's decay. Biases and norms are spared."""
+    """Weights shrink by `lr` times this in a step. Biases and norms are spared."""
     betas: tuple[Beta, Beta] = (0.9, 0.95)
     """AdamW's two momentum factors."""
     eps: Positive = 1e-8
     """AdamW's epsilon."""
     clip: NonNegative = 1.0
     """The largest gradient norm. 0 turns clipping off."""
+    z_loss: Annotated[NonNegative, Field(le=0.1)] = 0.0
+    """Also minimise this times (log Z)², which keeps logits small. 1e-4 is usual."""
+    document_mask: bool = False
+    """Tokens attend only within their own document."""
     seed: Annotated[Whole, Field(lt=2**32)] = 1
     """Decides the initial weights, the sample order and the dropout masks."""
     precision: Literal["fp32", "auto", "bf16", "fp16"] = "fp32"

@@ -38,3 +38,21 @@ def mix(values: np.ndarray, seed: int) -> np.ndarray:
     mixed *= np.uint64(0x94D049BB133111EB)
     mixed ^= mixed >> np.uint64(31)
     return mixed
+
+
+class Needles:
+    """Hashes to look for among very many."""
+
+    def __init__(self, hashes: np.ndarray) -> None:
+        self.hashes = np.unique(hashes)
+        bits = min(28, len(self.hashes).bit_length() + 5)
+        self._shift = np.uint64(64 - bits)
+        self._likely = np.zeros(1 << bits, bool)
+        self._likely[self.hashes >> self._shift] = True
+
+    def find(self, haystack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The places in `haystack` that hold one, and its place in `hashes`."""
+        places = np.flatnonzero(self._likely[(haystack >> self._shift).view(np.int64)])
+        numbers = self.hashes.searchsorted(haystack[places]).clip(max=len(self.hashes) - 1)
+        hit = self.hashes[numbers] == haystack[places]
+        return places[hit], numbers[hit]

@@ -24,6 +24,9 @@ class JobGraph:
         ]
         self.part_records = [s.part_record(n) for s in corpus.sources for n in range(s.parts)]
 
+    def writes(self, output: str) -> bool:
+        return Path(output) in self._inputs
+
     def inputs(self, output: str) -> list[Path]:
         """What the job that writes `output` waits for."""
         return list(dict.fromkeys(self._inputs[Path(output)]))

@@ -9,7 +9,7 @@ from fugaku_llm.config.sources import SourceSettings
 from fugaku_llm.config.stages import BUILT_IN_STAGES, CorpusSettings
 from fugaku_llm.corpus.corrections import resolve_corrected, wrong_steps
 from fugaku_llm.corpus.records import SPLITS, CleanSource, CorpusPlan, HeldOut, Pass, Search, Step
-from fugaku_llm.corpus.sources import ResolvedSource
+from fugaku_llm.corpus.sources import ResolvedSource, resolve_validation
 from fugaku_llm.corpus.stages.bind import BoundStage, bind_stages
 from fugaku_llm.store import Artifact, digest_of
 from fugaku_llm.store.corrections import Corrections
@@ -80,7 +80,10 @@ def _plan(
     survivors = [chain.survivors for chain in chains]
     by_original = settings.corpus.heldout_by == "original"
     rule = [share, most_bytes, _VERSIONS["heldout"], *(["original"] if by_original else [])]
-    content = digest_of([survivors, *rule])
+    validations = [resolve_validation(c.settings) if c.settings.valid else None for c in chains]
+    options = settings.corpus.identity(only=("heldout_apart", "heldout_passages")) if share else {}
+    options |= {f"valid {n}": each.identity for n, each in enumerate(validations) if each}
+    content = digest_of([survivors, *rule, *([options] if options else [])])
     heldout = Artifact.of("heldout", _LAYOUT, content=content, parts=[c.parts for c in chains])
     names = [chain.settings.name for chain in chains]
     sources = [
@@ -95,6 +98,7 @@ def _plan(
             resolved=chain.resolved,
             steps=chain.steps,
             passes=_plan_passes(chain.steps),
+            validation=validations[position],
         )
         for position, chain in enumerate(chains)
     ]
@@ -102,7 +106,12 @@ def _plan(
         sources=sources,
         searches=_plan_searches(pools, chains, settings.corpus.max_parts),
         heldout=HeldOut(
-            artifact=heldout, share=share, most_bytes=most_bytes, by_original=by_original
+            artifact=heldout,
+            share=share,
+            most_bytes=most_bytes,
+            by_original=by_original,
+            apart="heldout_apart" in options,
+            passages="heldout_passages" in options,
         ),
     )
 

@@ -67,6 +67,8 @@ class CleanSource(Record):
     resolved: ResolvedSource
     steps: list[Step]
     passes: list[Pass]
+    validation: ResolvedSource | None = None
+    """The files of `valid`. With them, none of its own text is held out."""
 
     def text_file(self, split: str, part: int) -> Path:
         return self.artifact.path / f"{split}-{part:05d}.parquet"
@@ -96,6 +98,8 @@ class HeldOut(Record):
     most_bytes: int
     by_original: bool = False
     """Whether a document's side follows from its text as read, not as cleaned."""
+    apart: bool = False
+    passages: bool = False
 
 
 class CorpusPlan(Record):

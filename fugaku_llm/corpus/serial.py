@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fugaku_llm.corpus.clean import clean_part
 from fugaku_llm.corpus.dedup.search import find_duplicates
-from fugaku_llm.corpus.heldout import hold_out
+from fugaku_llm.corpus.heldout.choice import hold_out
 from fugaku_llm.corpus.jobs import JobGraph
 from fugaku_llm.corpus.records import CorpusPlan
 from fugaku_llm.corpus.sources import download

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fugaku_llm.corpus.part import Part, split_address
-from fugaku_llm.corpus.records import SPLITS, CorpusPlan
+from fugaku_llm.corpus.records import SPLITS, CleanSource, CorpusPlan, HeldOut
 from fugaku_llm.corpus.table import read_rows
 from fugaku_llm.corpus.tally import Tally, add_up, describe_reasons
 from fugaku_llm.progress import log
@@ -45,7 +45,13 @@ def summarize(corpus: CorpusPlan) -> None:
         }
         stages = add_up(record["stages"] for record in records)
         _quote_examples(corpus, position, stages)
-        _announce(source.name, stages, splits, corpus.heldout.share)
+        _announce(source.name, stages, splits)
+        if not splits["valid"]["documents"] and (corpus.heldout.share or source.validation):
+            log.warning("Source '%s' %s", source.name, _why_no_score(source, corpus.heldout))
+        if skipped := sum(
+            (Counter(r.get("skipped_in_valid", {})) for r in records), Counter[str]()
+        ):
+            log.warning("%s: left out of `valid`: %s", source.name, describe_reasons(skipped))
         encodings = sum((Counter(r.get("encodings", {})) for r in records), Counter[str]())
         if encodings:
             log.info("%s: documents by encoding: %s", source.name, describe_reasons(encodings))
@@ -72,7 +78,7 @@ def _quote_examples(corpus: CorpusPlan, position: int, stages: list[Tally]) -> N
     excerpts.fill()
 
 
-def _announce(name: str, stages: list[Tally], splits: dict[str, dict], share: float) -> None:
+def _announce(name: str, stages: list[Tally], splits: dict[str, dict]) -> None:
     train, valid = splits["train"], splits["valid"]
     log.info(
         "%s: %s training and %s held-out documents, %.1f MB",
@@ -88,9 +94,16 @@ def _announce(name: str, stages: list[Tally], splits: dict[str, dict], share: fl
         say = log.warning if 2 * dropped > arrived else log.info
         reasons = describe_reasons(tally["dropped"])
         say("%s", f"{name}: {tally['stage']} dropped {dropped:,} of {arrived:,} ({reasons})")
-    if share and not valid["documents"]:
-        log.warning(
-            "Source '%s' is too small to split, so all of it goes to training and it gets no "
-            "held-out score. It takes five distinct documents, and a text file is one.",
-            name,
-        )
+
+
+def _why_no_score(source: CleanSource, heldout: HeldOut) -> str:
+    if source.validation:
+        return "gets no held-out score: the files of `valid` hold no text."
+    outcome = "so all of it goes to training and it gets no held-out score"
+    if heldout.apart:
+        return f"is too small or too repetitive to split, {outcome}. Name files in its `valid`."
+    advice = (
+        "" if heldout.passages else " `corpus: {heldout_passages: true}` cuts it into passages."
+    )
+    need = "It takes five distinct documents, and a text file is one."
+    return f"is too small to split, {outcome}. {need}{advice}"

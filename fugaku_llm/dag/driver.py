@@ -20,14 +20,17 @@ from fugaku_llm.cluster.machine import load_machine
 from fugaku_llm.cluster.task import PYTHON_VARIABLE
 from fugaku_llm.config.effects import idle_settings
 from fugaku_llm.config.evaluate import JudgeSettings
-from fugaku_llm.config.load import load_settings, overrides_in
+from fugaku_llm.config.load import load_variants, overrides_in
 from fugaku_llm.dag.damage import mend_store
+from fugaku_llm.dag.graph import Graph
 from fugaku_llm.dag.job import DRIVER_VARIABLE, failure_folder
-from fugaku_llm.dag.placement import Placement
+from fugaku_llm.dag.node import Node
 from fugaku_llm.dag.plan import Plan
-from fugaku_llm.dag.records import run_lock_file, updated_record, write_run
-from fugaku_llm.dag.results import refresh_results
-from fugaku_llm.dag.summary import summarize
+from fugaku_llm.dag.records import default_run_files, run_lock_file, updated_record, write_run
+from fugaku_llm.dag.results import refresh_results, show
+from fugaku_llm.dag.summary import summarize, summarize_sweep
+from fugaku_llm.dag.sweep import SWEEPS, Sweep, named
+from fugaku_llm.dag.sweep_placement import SweepPlacement
 from fugaku_llm.dag.targets import STAGE_TARGETS
 from fugaku_llm.errors import UserError, plain_message
 from fugaku_llm.evaluate.mt_bench.key import read_key
@@ -41,6 +44,8 @@ from fugaku_llm.train.starting_point import pin_starting_point
 
 FROZEN_PLAN = "frozen_plan"
 """The key by which a queued job's config names the driver's plan."""
+_OF_THE_DEFAULT_RUN = {"site", "parallel", "corrections"}
+"""With any other key on the command line, the config is the user's own."""
 
 
 @contextmanager
@@ -75,6 +80,23 @@ def _refuse_diverged(plan: Plan) -> None:
             )
 
 
+def _notices(plans: list[Plan]) -> Iterator[str]:
+    # In a sweep, a key may well be idle in some runs only.
+    idle = [list(idle_settings(plan.settings)) for plan in plans]
+    yield from (notice for notice in idle[0] if all(notice in others for others in idle))
+    for plan in plans:
+        yield from [] if plan.report.finished else plan.corrections
+    results = {
+        ((p.scores.table if p.scores else p.evaluation), p.instruct and p.instruct.train)
+        for p in plans
+    }
+    if len(results) < len(plans):
+        yield (
+            f"The sweep's {len(plans)} runs have only {len(results)} distinct result(s), each made "
+            "once: keys that merely place a run, or have no effect, change no result."
+        )
+
+
 def _pass_on_sigterm(leave_queued_jobs: bool) -> None:
     """On SIGTERM Snakemake only waits for its jobs, and training can take days."""
     snakemakes = signal.getsignal(signal.SIGTERM)
@@ -102,9 +124,13 @@ class Driver:
         main: bool,
         dry_run: bool,
         profile: str | None = None,
+        standalone: bool = False,
         clear_locks: Callable[[], bool] = bool,
     ) -> None:
-        """`clear_locks` drops a dead Snakemake's, and says whether no other works here."""
+        """`clear_locks` drops a dead Snakemake's, and says whether no other works here.
+
+        `standalone` says that our Snakefile is run itself, so that no config means the default run.
+        """
         start_logging()
         self._main, self._dry_run, self._last_words = main, dry_run, ""
         self._clear_locks = clear_locks
@@ -112,36 +138,58 @@ class Driver:
         os.environ[DRIVER_VARIABLE] = str(os.getpid())
         with without_traceback():
             if not main and FROZEN_PLAN in config:
-                self.plan_file = Path(config[FROZEN_PLAN])
-                self.plan = Plan.read(self.plan_file)
+                self._read_plans(Path(config[FROZEN_PLAN]))
             else:
-                self._make_plan(config, files, profile)
-            self.placement = Placement(profile, self.plan) if profile else None
-        self._results = {node.name: node.artifact for node in self.plan.nodes() if node.name}
+                self._make_plans(config, files, profile, standalone)
+            self.graph = Graph(self.plans, swept=self.sweep is not None)
+            self.placement = SweepPlacement(profile, self.graph) if profile else None
+        self._results = {node.name: node.artifact for node in self.plans[0].nodes() if node.name}
+        if self.sweep:
+            self._results = {"sweep": self.sweep.artifact}
+            if main and not dry_run:
+                self.graph.reopen_runs()
 
-    def _make_plan(
-        self, config: Mapping[str, Any], files: Sequence[Path], profile: str | None
+    def _read_plans(self, file: Path) -> None:
+        self.plan_file, self.sweep = file, Sweep.read(file) if file.parent == SWEEPS else None
+        files = [run.plan for run in self.sweep.runs] if self.sweep else [file]
+        self.plans = list(map(Plan.read, files))
+
+    def _make_plans(
+        self,
+        config: Mapping[str, Any],
+        files: Sequence[Path],
+        profile: str | None,
+        standalone: bool,
     ) -> None:
         here, in_earnest = Path.cwd(), self._main and not self._dry_run
         files = [f.relative_to(here) if f.is_relative_to(here) else f for f in map(Path, files)]
-        settings = load_settings(files, overrides_in(config, files))
-        on_slurm = profile and load_machine(settings.site, profile).scheduler == "slurm"
+        overrides = overrides_in(config, files)
+        if standalone and not files and overrides.keys() <= _OF_THE_DEFAULT_RUN:
+            files = default_run_files()
+        variants = load_variants(files, overrides)
+        name, site = variants[0].settings.name, variants[0].settings.site
+        if swept := bool(variants[0].values):
+            variants = list(named(variants))
+        on_slurm = profile and load_machine(site, profile).scheduler == "slurm"
         if on_slurm:
             slurm_plugin.check_paths()
         if in_earnest:
-            _claim(settings.name)
+            for each in dict.fromkeys([name, *(variant.settings.name for variant in variants)]):
+                _claim(each)
             if self._clear_locks() and on_slurm:
-                slurm_plugin.outwait_earlier_jobs(settings.site.poll_seconds)
-        self.plan = Plan.of(settings)
-        self.plan_file = self.plan.write()
-        self._record = updated_record(self.plan, self.plan_file)
-        if in_earnest:
-            use_plan(self.plan_file)
+                slurm_plugin.outwait_earlier_jobs(site.poll_seconds)
+        self.plans = [Plan.of(variant.settings) for variant in variants]
+        stored = {plan.write(): plan for plan in self.plans}
+        self._records = [updated_record(plan, file) for file, plan in stored.items()]
+        self.sweep = Sweep.of(name, [each.values for each in variants], stored) if swept else None
+        self.plan_file = self.sweep.write() if self.sweep else next(iter(stored))
+        for file in stored if in_earnest else ():
+            use_plan(file)
         if self._main:
-            corrections = [] if self.plan.report.finished else self.plan.corrections
-            for notice in (*idle_settings(settings), *corrections):
+            for notice in dict.fromkeys(_notices(self.plans)):
                 log.warning("%s", notice)
-            mend_store(self.plan, dry_run=self._dry_run)
+            for plan in self.plans:
+                mend_store(plan, dry_run=self._dry_run)
 
     def command(self, script: str, *arguments: str) -> str:
         """A rule's shell command. Snakemake fills in the fields of `arguments`.
@@ -156,7 +204,7 @@ class Driver:
             if placement.is_dispatched(rule):
                 python = f'"${PYTHON_VARIABLE}"'
         files = shlex.join(map(str, (SCRIPTS / script, self.plan_file)))
-        literal = f"{prelude}exec {python} {files}".replace("{", "{{").replace("}", "}}")
+        literal = prelude + f"exec {python} {files}".replace("{", "{{").replace("}", "}}")
         quoted = [argument.replace("}", ":q}") for argument in arguments]
         return " ".join([literal, "{output[0]:q} {log[0]:q}", *quoted])
 
@@ -169,13 +217,26 @@ class Driver:
 
     def expect(self, outputs: set[Path]) -> None:
         """Check what the coming jobs will need, before hours are spent on the way to them."""
-        mt_bench = self.plan.scores and self.plan.scores.mt_bench
-        if self._main and mt_bench and mt_bench.verdicts and mt_bench.verdicts.manifest in outputs:
-            judge = mt_bench.settings.judge
-            if judge and judge.check_first:
+        for plan in self.plans if self._main else ():
+            mt_bench = plan.scores and plan.scores.mt_bench
+            if not (mt_bench and mt_bench.verdicts):
+                continue
+            # What follows a sweep's training is not among the jobs yet.
+            coming = (
+                not mt_bench.verdicts.finished
+                if self.sweep
+                else mt_bench.verdicts.manifest in outputs
+            )
+            if coming and (judge := mt_bench.settings.judge) and judge.check_first:
                 with without_traceback():
                     read_key(judge)
                 self._judge = judge
+
+    def _refresh(self) -> None:
+        for plan in self.plans:
+            refresh_results(plan)
+        if self.sweep:
+            show(self.sweep.name, [Node("write_sweep", self.sweep.artifact, shown_under="")])
 
     def start(self) -> None:
         shutil.rmtree(failure_folder(self.plan_file), ignore_errors=True)
@@ -185,17 +246,21 @@ class Driver:
                 from fugaku_llm.evaluate.mt_bench.endpoint import try_out  # Slow to import.
 
                 try_out(self._judge)
-            write_run(self._record)
-            if self.plan.train.start:
-                pin_starting_point(self.plan.train.start, self.plan.settings)
-            refresh_results(self.plan)
+            for record, plan in zip(self._records, self.plans, strict=True):
+                write_run(record)
+                if plan.train.start:
+                    pin_starting_point(plan.train.start, plan.settings)
+            self._refresh()
 
     def reach(self, target: str) -> None:
         with without_traceback():
-            refresh_results(self.plan)
-            if target not in STAGE_TARGETS[: STAGE_TARGETS.index("train")]:
-                _refuse_diverged(self.plan)
-            self._last_words = summarize(self.plan, target)
+            self._refresh()
+            if self.sweep:
+                self._last_words = summarize_sweep(self.sweep, target)
+            else:
+                if target not in STAGE_TARGETS[: STAGE_TARGETS.index("train")]:
+                    _refuse_diverged(self.plans[0])
+                self._last_words = summarize(self.plans[0], target)
         if not self._main:
             self.succeed()
 
@@ -205,12 +270,12 @@ class Driver:
         else:
             # No target ran in this process: the user asked for a file, or for a rule of their own.
             with without_traceback():
-                refresh_results(self.plan)
+                self._refresh()
 
     def fail(self) -> None:
         """Repeat the jobs' own messages, which Snakemake's report of the failure has buried."""
         with suppress(UserError, OSError):
-            refresh_results(self.plan)
+            self._refresh()
         files = sorted(failure_folder(self.plan_file).glob("*.json"))
         for message in dict.fromkeys(read_json(file)["message"] for file in files):
             log.info("\n%s", message)

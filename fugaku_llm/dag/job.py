@@ -10,6 +10,7 @@ from pathlib import Path
 from fugaku_llm.cluster.slurm import requeue_this_job
 from fugaku_llm.cluster.task import PAUSED, PYTHON_VARIABLE, progress_in
 from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.sweep import SWEEPS, Sweep
 from fugaku_llm.errors import Paused, plain_message
 from fugaku_llm.processes import end_with
 from fugaku_llm.progress import log, start_logging
@@ -34,7 +35,10 @@ def failure_folder(plan_file: Path) -> Path:
 
 @contextmanager
 def job() -> Iterator[tuple[Plan, list[str]]]:
-    """Read `PLAN OUTPUT LOG ARGUMENT...` from the command line, and guard the work."""
+    """Read `PLAN OUTPUT LOG ARGUMENT...` from the command line, and guard the work.
+
+    PLAN may be a sweep, which knows the plan behind each output.
+    """
     plan_file, output, log_file = map(Path, sys.argv[1:4])
     failure = failure_folder(plan_file) / f"{log_file.stem}.json"
     dispatched = PYTHON_VARIABLE in os.environ
@@ -46,6 +50,8 @@ def job() -> Iterator[tuple[Plan, list[str]]]:
         if (driver := os.environ.pop(DRIVER_VARIABLE, None)) and not dispatched:
             end_with(int(driver))
         failure.unlink(missing_ok=True)
+        if plan_file.parent == SWEEPS:
+            plan_file = Sweep.read(plan_file).plan_file_for(output)
         use_plan(plan_file)
         lock = FileLock(lock_file(output))
         if lock.acquire() is False:

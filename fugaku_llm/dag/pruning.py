@@ -16,6 +16,7 @@ from uuid import uuid4
 
 from fugaku_llm.cluster.ledger import read_ledger
 from fugaku_llm.dag.records import RunRecord, read_run, run_lock_file, run_names
+from fugaku_llm.dag.sweep import SWEEPS, Sweep
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import RESULTS, STORE, read_json
 from fugaku_llm.store.artifact import artifacts_in
@@ -109,7 +110,10 @@ def queued_plans() -> set[Path]:
     """The plans of jobs that may be in a PJM queue, whether or not their driver lives."""
     scripts = (entry.script for entry in read_ledger() if entry.script.exists())
     texts = (script.read_text(encoding="utf-8", errors="replace") for script in scripts)
-    return {Path(found) for text in texts for found in re.findall(r"store/plans/\w+\.json", text)}
+    named = r"store/(?:plans|sweeps)/\w+\.json"
+    files = {Path(found) for text in texts for found in re.findall(named, text)}
+    sweeps = {file for file in files if file.parent == SWEEPS}
+    return files - sweeps | {run.plan for file in sweeps for run in Sweep.read(file).runs}
 
 
 def _required(file: Path, plans: dict[Path, _StoredPlan]) -> _StoredPlan:

@@ -1,14 +1,18 @@
 """Which stages each named run stands for, so that `status` needs no config."""
 
+from contextlib import suppress
 from pathlib import Path
 
+from fugaku_llm.bundle import DEFAULT_CONFIG
 from fugaku_llm.config.base import Record
+from fugaku_llm.config.load import read_config
 from fugaku_llm.dag.node import target_files
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import UserError, suggest
 from fugaku_llm.progress import log
 from fugaku_llm.store import STORE, read_json, write_json
 from fugaku_llm.store.atomic import DamagedFile
+from fugaku_llm.train.branches import relatives
 from fugaku_llm.train.folder import RunFolder
 
 _RUNS = STORE / "runs"
@@ -58,6 +62,8 @@ def updated_record(plan: Plan, plan_file: Path) -> RunRecord:
     folders = [before.train.path, *before.earlier] if before else []
     earlier = [f for f in folders if f != record.train.path and RunFolder(f).checkpoints()]
     continued = plan.train.start and Path(plan.train.start.location) in earlier
+    if trunk := plan.train.trunk:
+        continued = continued or any(run.checkpoints() for run, _ in relatives(trunk))
     corrected = plan.corrections and plan.settings.corrections
     if earlier and not continued and not record.train.checkpoints():
         log.warning(
@@ -73,3 +79,15 @@ def updated_record(plan: Plan, plan_file: Path) -> RunRecord:
 
 def write_run(record: RunRecord) -> None:
     write_json(_RUNS / f"{record.name}.json", record.model_dump(mode="json"))
+
+
+def default_run_files() -> list[Path]:
+    """The default run's config. One that began in this folder without a recipe stays as it was."""
+    with suppress(UserError, OSError, KeyError):
+        before = read_run(read_config(DEFAULT_CONFIG)["name"])
+        if before and not (before.plan and "recipe" in read_json(before.plan)["settings"]):
+            log.info(
+                "The default run here has the recipe `fugaku`. To change: --config recipe=modern"
+            )
+            return []
+    return [DEFAULT_CONFIG]

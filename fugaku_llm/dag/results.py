@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from fugaku_llm.dag.node import Node
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import RESULTS, STORE
@@ -35,9 +36,12 @@ def _relink(folder: Path, links: dict[str, Path]) -> None:
 
 def refresh_results(plan: Plan) -> None:
     """Link what is finished and unlink what belongs to another config. Users' files stay."""
-    folder = results_folder(plan)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(STORE / "locks" / f"results-{folder.name}.lock") as lock:
+    show(plan.settings.name, plan.nodes())
+
+
+def show(name: str, nodes: list[Node]) -> None:
+    (folder := RESULTS / name).mkdir(parents=True, exist_ok=True)
+    with FileLock(STORE / "locks" / f"results-{name}.lock") as lock:
         lock.acquire(wait=True)
-        links = {name: file for node in plan.nodes() for name, file in node.shown().items()}
+        links = {name: file for node in nodes for name, file in node.shown().items()}
         _relink(folder.resolve(), links)

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.results import results_folder
+from fugaku_llm.dag.sweep import Sweep
 from fugaku_llm.dag.targets import STAGE_TARGETS
+from fugaku_llm.store import RESULTS
 
 _RESULT_OF_TARGET = {"export": "model", "evaluate": "evaluation/scores.csv"}
 
@@ -64,6 +66,11 @@ def summarize(plan: Plan, target: str) -> str:
         return "\n".join([*(_notes(plan) if target == "evaluate" else []), done])
     losses = [
         f"  {source}: {loss['value']:.2f} nats a token, against {loss['baseline']:.2f} for unigrams"
+        + (
+            " ({documents:,} documents, {overlap:.0%} also in training)".format(**loss)
+            if "overlap" in loss
+            else ""
+        )
         for source, loss in plan.evaluation.facts()["heldout"].items()
     ] + _tuning_losses(plan)
     name = shlex.quote(plan.settings.name)
@@ -79,5 +86,18 @@ def summarize(plan: Plan, target: str) -> str:
             f'  fugaku-llm generate --model {name} "The history of"',
             *([f"  fugaku-llm generate --model {name} --chat"] if plan.instruct else []),
             "  train on your own text: `fugaku-llm init my-project` writes a config to edit",
+        ]
+    )
+
+
+def summarize_sweep(sweep: Sweep, target: str) -> str:
+    runs = f"{RESULTS / sweep.name}_*/"
+    if target != "all":
+        return f"Done for {len(sweep.runs)} runs: see {runs}. The target `all` compares them."
+    folder = RESULTS / sweep.name
+    return "\n".join(
+        [
+            *sweep.artifact.facts()["summary"],
+            f"Done. See {folder}/report.html and {folder}/sweep.csv. Each run is in {runs}",
         ]
     )

@@ -4,8 +4,9 @@ import torch
 
 from fugaku_llm.config.evaluate import EvaluateSettings
 from fugaku_llm.evaluate.heldout import score_heldout
+from fugaku_llm.evaluate.overlap import describe_heldout
 from fugaku_llm.evaluate.pretrained import Sampling, continue_text, load_model
-from fugaku_llm.evaluate.table import COLUMNS, SCORES, write_rows
+from fugaku_llm.evaluate.table import COLUMNS, HELDOUT, HELDOUT_FACTS, SCORES, write_rows
 from fugaku_llm.evaluate.tuned_model import load_scorer
 from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.store import Artifact, write_json
@@ -22,16 +23,21 @@ def score_model(
     scores = score_heldout(model, tokenizer, mixture, settings.heldout_tokens)
     del model  # Transformers writes the samples, and memory may not hold both.
     write_rows(target.path / SCORES, scores.to_dict("records"), COLUMNS)
+    about = describe_heldout(mixture, threads)
+    rows = [row | about[row["task"].removeprefix("heldout/")] for row in scores.to_dict("records")]
+    write_rows(target.path / HELDOUT, rows, [*COLUMNS, *HELDOUT_FACTS])
     model, samples = load_model(export.path), []
     for seed, prompt in enumerate(settings.prompts):
         sampling = Sampling(_SAMPLE_TOKENS, temperature=0.8, seed=seed)
         pieces = continue_text(model, tokenizer, prompt, sampling)
         samples.append({"prompt": prompt, "continuation": "".join(pieces)})
     write_json(target.path / "samples.json", {"samples": samples})
-    losses = scores[scores.metric == "loss"]
     target.finish(
         heldout={
-            row.task.removeprefix("heldout/"): {"value": row.value, "baseline": row.baseline}
-            for row in losses.itertuples()
+            row["task"].removeprefix("heldout/"): {
+                key: row[key] for key in ("value", "baseline", *HELDOUT_FACTS)
+            }
+            for row in rows
+            if row["metric"] == "loss"
         }
     )

@@ -14,6 +14,7 @@ from fugaku_llm.store import Artifact, atomic_path
 
 SCORES, SUBTASKS, ALL_SCORES = "scores.csv", "subtask_scores.csv", "all_scores.csv"
 COLUMNS = ["task", "metric", "value", "stderr", "baseline"]
+HELDOUT, HELDOUT_FACTS = "heldout.csv", ["documents", "largest", "overlap"]
 
 _COUNTS = ["examples", "truncated"]
 

@@ -28,6 +28,8 @@ class Heads:
     count: int
     group: int = 1
     window: int | None = None
+    starts: Tensor | None = None
+    """[batch, time]: where each token's document begins, if it may not see earlier ones."""
 
     def __post_init__(self) -> None:
         if min(self.count, self.group) < 1 or self.count % self.group:
@@ -118,6 +120,7 @@ class Library:
         row_sums: Tensor | None = None,
         gate: Tensor | None = None,
         grad_gate: Tensor | None = None,
+        symmetric: bool = False,
     ) -> Tensor:
         """a @ b + bias + addend. `addend` may be `out`. csrc/kernels.h explains the others."""
         (m, k), n = a.shape, b.shape[1]
@@ -141,6 +144,10 @@ class Library:
             raise ValueError("A gate has a gradient exactly when there is a preactivation")
         narrow = dtype is torch.bfloat16
         product = native.Product(m, n, k, left, right, *_rows(out, m, n, dtype), narrow)
+        if symmetric:
+            if m != n or activated is not None:
+                raise ValueError("A symmetric product is square, and has no activation")
+            product.symmetric = True
         if bias is not None:
             product.bias = _dense(bias, n)
         if addend is not None:
@@ -205,6 +212,7 @@ class Library:
             _dense(log_sums, batch, count, length),
             _mask(dropout, keys),
             wanted,
+            _dense(heads.starts, batch, length, dtype=torch.int64),
         )
         kernel(self._context, attention, *gradients)
 

@@ -20,6 +20,7 @@ TILE_TOKENS, NARROW_TILE_TOKENS = 384, 512
 # Another rank's words may outweigh all of ours by more than a float can hold. Past e^40 ours count
 # for nothing either way.
 _NEGLIGIBLE_GAP = 40
+_LEAST_GAIN = 1e-6
 
 
 class LinearCrossEntropy(torch.autograd.Function):
@@ -32,6 +33,7 @@ class LinearCrossEntropy(torch.autograd.Function):
         targets: Tensor,
         words: range,
         group: dist.ProcessGroup | None,
+        z_loss: float,
         differentiate: bool,
     ) -> Tensor:
         """`words` are the real ids that this rank holds, from the weight's first row on."""
@@ -68,11 +70,16 @@ class LinearCrossEntropy(torch.autograd.Function):
             # The logits' gradient is factors * (logits - totals * one-hot). Applying the factors
             # to the narrow operands saves another pass over the logits.
             totals = (log_sums - maxima).clamp(max=_NEGLIGIBLE_GAP).exp().float()
+            factors = shares[tile] / totals
+            if z_loss:  # It multiplies the softmax, and not the one-hot.
+                gains = 1 + 2 * z_loss * log_sums.float()
+                gains = gains.abs().clamp(min=_LEAST_GAIN).copysign(gains)
+                totals, factors = totals / gains, factors * gains
             logits = library.exponentials(logits)
             # A likely word's term nearly cancels, which its rounded value would not survive.
             terms = (right - maxima[ours]).exp() if rounded else logits[ours, ids]
             logits[ours, ids] = (terms - totals[ours]).to(logits.dtype)
-            factors = (shares[tile] / totals)[:, None]
+            factors = factors[:, None]
             grad_rows, grad_words = grad_x.flatten(0, -2)[tile], grad_weight[:count]
             library.gemm(logits, weights.operand(weight, transposed=False, rows=count), grad_rows)
             grad_rows.mul_(factors)
@@ -99,4 +106,4 @@ class LinearCrossEntropy(torch.autograd.Function):
         grad_x = grad_x if scale == 1 else grad_x.mul_(scale)
         if ctx.dtype is not grad_x.dtype:
             grad_x = ctx.weights.library.empty(*grad_x.shape, dtype=ctx.dtype).copy_(grad_x)
-        return None, grad_x, ctx.weights.deliver(weight, total), *[None] * 4
+        return None, grad_x, ctx.weights.deliver(weight, total), *[None] * 5

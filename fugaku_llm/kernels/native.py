@@ -43,6 +43,7 @@ class Product(Structure):
         *_fields(pointer, "bias addend"),
         ("addend_stride", c_int64),
         *_fields(pointer, "activated preactivation row_sums gate grad_gate"),
+        ("symmetric", c_int64),
     )
 
 
@@ -55,7 +56,7 @@ class Attention(Structure):
         *_fields(c_int64, "batch time heads size group window"),
         *_fields(pointer, "qkv out log_sums"),
         ("dropout", Mask),
-        ("wanted", pointer),
+        *_fields(pointer, "wanted starts"),
     )
 
 

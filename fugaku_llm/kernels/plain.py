@@ -81,10 +81,15 @@ class Kernels:
         """SwiGLU."""
         return self.linear(F.silu(F.linear(x, *gate)) * F.linear(x, *up), *down, residual)
 
-    def attention(self, qkv: Tensor, heads: int, dropout: Dropout | None = None) -> Tensor:
-        """Causal attention. The last axis of `qkv` is (heads, 3, head size)."""
+    def attention(
+        self, qkv: Tensor, heads: int, dropout: Dropout | None = None, starts: Tensor | None = None
+    ) -> Tensor:
+        """Causal attention. The last axis of `qkv` is (heads, 3, head size).
+
+        `starts` is [batch, time], and hides from each query the keys before its document's start.
+        """
         query, key, value = qkv.unflatten(-1, (heads, 3, -1)).permute(3, 0, 2, 1, 4)
-        return _attend(query, key, value, dropout)
+        return _attend(query, key, value, dropout, starts)
 
     def rotary_attention(
         self,
@@ -96,6 +101,7 @@ class Kernels:
         window: int | None = None,
         norm: HeadNorm | None = None,
         dropout: Dropout | None = None,
+        starts: Tensor | None = None,
     ) -> Tensor:
         """Causal attention in which groups of queries share a key and a value.
 
@@ -110,7 +116,7 @@ class Kernels:
             key = self.rms_norm(key, norm.key, norm.eps)
         query, key = _rotated(query, rotation), _rotated(key, rotation)
         query, key, value = (x.transpose(1, 2) for x in (query, key, value))
-        return _attend(query, key, value, dropout, window)
+        return _attend(query, key, value, dropout, starts, window)
 
     def dropout_add(
         self, x: Tensor, bias: Tensor | None, residual: Tensor | None, dropout: Dropout | None
@@ -131,16 +137,20 @@ class Kernels:
         vocab_start: int,
         vocab_size: int,
         group: dist.ProcessGroup | None,
+        z_loss: float = 0.0,
     ) -> Tensor:
         """Mean loss of the output projection, over targets other than -100 (0 if there is none).
 
         `weight` holds the rows from `vocab_start` of a vocabulary that `group` shares. Rows from
         `vocab_size` on are padding. The gradient for `x` is this rank's part of the sum.
+        The gradients, but not the value, include the mean of `z_loss` × (log Z)².
         """
         check_targets(x, targets, vocab_size)
         rows = real_rows(weight, vocab_start, vocab_size)
         logits = F.linear(x.flatten(0, -2), weight if rows == len(weight) else weight[:rows])
-        return _SplitCrossEntropy.apply(_widen(logits), targets.flatten(), vocab_start, group)
+        return _SplitCrossEntropy.apply(
+            _widen(logits), targets.flatten(), vocab_start, group, z_loss
+        )
 
     def adamw(self, settings: AdamW, weight: Tensor, grad: Tensor, *moments: Tensor) -> None:
         """Update `weight` and Adam's two moments in place."""
@@ -150,6 +160,19 @@ class Kernels:
         options |= {"lr": settings.rate, "weight_decay": settings.decay, "fused": True}
         lists = [weight], [grad], [mean], [square], list[Tensor](), [done]
         adamw(*lists, amsgrad=False, maximize=False, **options)
+
+    @property
+    def rounds_operands(self) -> bool:
+        """Whether `product` multiplies in 16 bits."""
+        return False
+
+    def scratch(self, like: Tensor, *shape: int, operand: bool = False) -> Tensor:
+        """Room for fp32 values, or for an `operand` of `product`, which may be kept rounded."""
+        return like.new_empty(shape)
+
+    def product(self, a: Tensor, b: Tensor, out: Tensor, *, symmetric: bool = False) -> Tensor:
+        """a @ b, with no gradient. If it is known to be `symmetric`, only half may be computed."""
+        return torch.mm(a, b, out=out)
 
     def weights_changed(self) -> None:
         """Call after every optimizer step and load: ZeRO's writes leave tensor versions alone."""
@@ -161,14 +184,21 @@ def _rotated(x: Tensor, rotation: Tensor) -> Tensor:
 
 
 def _attend(
-    query: Tensor, key: Tensor, value: Tensor, dropout: Dropout | None, window: int | None = None
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout: Dropout | None,
+    starts: Tensor | None,
+    window: int | None = None,
 ) -> Tensor:
     """From [batch, heads, time, size] to [batch, time, features]."""
     batch, heads, time, size = query.shape
     group, windowed, seen = heads // key.shape[1], window is not None and window < time, None
-    if windowed or (dropout and dropout.rate):
+    if windowed or starts is not None or (dropout and dropout.rate):
         seen = torch.ones(time, time, dtype=torch.bool, device=query.device).tril()
         seen = seen.triu(1 - (window or time))
+        if starts is not None:
+            seen = seen & (torch.arange(time, device=query.device) >= starts[:, None, :, None])
     if seen is not None and dropout and dropout.rate:
         key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
         scores = (query * size**-0.5 @ key.mT).masked_fill(~seen, -torch.inf)
@@ -216,7 +246,12 @@ def _widen(x: Tensor) -> Tensor:
 class _SplitCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, logits: Tensor, targets: Tensor, start: int, group: dist.ProcessGroup | None
+        ctx: Any,
+        logits: Tensor,
+        targets: Tensor,
+        start: int,
+        group: dist.ProcessGroup | None,
+        z_loss: float,
     ) -> Tensor:
         rows = ((targets >= start) & (targets < start + logits.shape[1])).nonzero()[:, 0]
         columns = targets[rows] - start
@@ -224,6 +259,7 @@ class _SplitCrossEntropy(torch.autograd.Function):
         log_sums, picked = join_softmax(logits.logsumexp(1), picked, group)
         counted = targets != IGNORED_TARGET
         shares = counted.to(logits.dtype) / counted.sum().clamp(min=1)
+        ctx.z_loss = z_loss
         ctx.save_for_backward(logits, log_sums, shares, rows, columns)
         return ((log_sums - picked) * shares).sum()
 
@@ -231,5 +267,7 @@ class _SplitCrossEntropy(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         logits, log_sums, shares, rows, columns = ctx.saved_tensors
         grad_logits = (logits - log_sums[:, None]).exp_()
+        if ctx.z_loss:
+            grad_logits.mul_(1 + 2 * ctx.z_loss * log_sums[:, None])
         grad_logits[rows, columns] -= 1
-        return grad_logits.mul_((shares * grad)[:, None]), None, None, None
+        return grad_logits.mul_((shares * grad)[:, None]), *[None] * 4

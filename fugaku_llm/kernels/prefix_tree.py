@@ -64,7 +64,9 @@ class TreeKernels(TunedKernels):
     def add_positions(self, x: Tensor, table: Tensor) -> Tensor:
         return x + table[self.tree.positions]
 
-    def attention(self, qkv: Tensor, heads: int, dropout: Dropout | None = None) -> Tensor:
+    def attention(
+        self, qkv: Tensor, heads: int, dropout: Dropout | None = None, starts: Tensor | None = None
+    ) -> Tensor:
         return self._attend(qkv, Heads(heads))
 
     def _rotate_and_attend(

@@ -77,8 +77,11 @@ class TunedKernels(Kernels):
     ) -> Tensor:
         return operators.GatedMlp.apply(self._weights, *_dense(x, *gate, *up, *down, residual))
 
-    def attention(self, qkv: Tensor, heads: int, dropout: Dropout | None = None) -> Tensor:
-        return operators.Attention.apply(self.library, self._activation(qkv), Heads(heads), dropout)
+    def attention(
+        self, qkv: Tensor, heads: int, dropout: Dropout | None = None, starts: Tensor | None = None
+    ) -> Tensor:
+        masked = Heads(heads, starts=starts)
+        return operators.Attention.apply(self.library, self._activation(qkv), masked, dropout)
 
     def rotary_attention(
         self,
@@ -90,10 +93,11 @@ class TunedKernels(Kernels):
         window: int | None = None,
         norm: HeadNorm | None = None,
         dropout: Dropout | None = None,
+        starts: Tensor | None = None,
     ) -> Tensor:
         if kv_heads < 1 or heads % kv_heads:
             raise ValueError(f"{heads} heads cannot share {kv_heads} keys and values evenly")
-        grouped = Heads(heads, heads // kv_heads, window)
+        grouped = Heads(heads, heads // kv_heads, window, starts)
         return self._rotate_and_attend(qkv, grouped, rotation, norm, dropout)
 
     def _rotate_and_attend(
@@ -128,16 +132,27 @@ class TunedKernels(Kernels):
         vocab_start: int,
         vocab_size: int,
         group: dist.ProcessGroup | None,
+        z_loss: float = 0.0,
     ) -> Tensor:
         check_targets(x, targets, vocab_size)
         words = range(vocab_start, vocab_start + real_rows(weight, vocab_start, vocab_size))
         differentiate = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
         return LinearCrossEntropy.apply(
-            self._weights, x, weight, targets, words, group, differentiate
+            self._weights, x, weight, targets, words, group, z_loss, differentiate
         )
 
     def adamw(self, settings: AdamW, weight: Tensor, grad: Tensor, *moments: Tensor) -> None:
         self.library.adamw(settings, weight, grad, *moments)
+
+    @property
+    def rounds_operands(self) -> bool:
+        return self.library.activation is not torch.float32
+
+    def scratch(self, like: Tensor, *shape: int, operand: bool = False) -> Tensor:
+        return (self.library.empty_activation if operand else self.library.empty)(*shape)
+
+    def product(self, a: Tensor, b: Tensor, out: Tensor, *, symmetric: bool = False) -> Tensor:
+        return self.library.gemm(a, b, out, symmetric=symmetric)
 
     def weights_changed(self) -> None:
         self._weights.forget_packed()

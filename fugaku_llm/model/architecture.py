@@ -86,7 +86,10 @@ class Architecture(Record):
     def matrices(self) -> Matrices:
         block = self.block_matrices().items()
         blocks = {f"blocks.{n}.{name}": each for n in range(self.layers) for name, each in block}
-        return self.input_matrices() | blocks | self.output_matrices()
+        inputs = {
+            name: each._replace(looked_up=True) for name, each in self.input_matrices().items()
+        }
+        return inputs | blocks | self.output_matrices()
 
     @property
     def head(self) -> str:

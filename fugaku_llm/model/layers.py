@@ -34,6 +34,9 @@ class Blueprint:
     dtype: torch.dtype = torch.float32
     dropout: float = 0.0
     seed: int = 0
+    z_loss: float = 0.0
+    opening_token: int | None = None
+    """If given, it begins a document, whose tokens see no earlier one."""
 
     @cached_property
     def _matrices(self) -> Matrices:
@@ -108,6 +111,7 @@ class Loss(Table):
             vocab_start=self.rows.start,
             vocab_size=self.blueprint.architecture.vocab_size,
             group=self.ranks.group,
+            z_loss=self.blueprint.z_loss,
         )
 
 
@@ -121,7 +125,7 @@ class Block(Layer):
         for name in blueprint.architecture.block_matrices():
             self.register_parameter(name, blueprint.parameter(f"blocks.{index}.{name}"))
 
-    def transform(self, x: Tensor, first_sample: Tensor) -> Tensor:
+    def transform(self, x: Tensor, first_sample: Tensor, starts: Tensor | None) -> Tensor:
         raise NotImplementedError
 
     def forward(self, batch: MicroBatch) -> MicroBatch:
@@ -129,7 +133,15 @@ class Block(Layer):
         transform = self.transform
         if self.recompute and self.training:
             transform = partial(_recomputed, transform)
-        return transform(x, first_sample), targets, first_sample
+        opening = self.blueprint.opening_token
+        starts = None if opening is None else document_starts(targets, opening)
+        return transform(x, first_sample, starts), targets, first_sample
+
+
+def document_starts(targets: Tensor, opening: int) -> Tensor:
+    """Where each input's document begins. Later stages have only the targets to tell from."""
+    opened = nn.functional.pad(targets[:, :-1] == opening, (1, 0))
+    return (opened * torch.arange(targets.shape[1], device=targets.device)).cummax(1).values
 
 
 def stage_layers(

@@ -22,6 +22,22 @@ class Matrix(NamedTuple):
     vector: bool = False
     padded: bool = False
     """Its rows are the vocabulary's."""
+    fused: tuple[int, ...] = ()
+    """If it interleaves several projections: how many rows each has in one round of them."""
+    looked_up: bool = False
+    """Only the input reads it. `Architecture.matrices` finds that out."""
+
+    @property
+    def group(self) -> Literal["blocks", "embedding", "head", "vectors"]:
+        """Which rate it learns at. A tied embedding counts as the head."""
+        if self.vector or self.looked_up:
+            return "vectors" if self.vector else "embedding"
+        return "head" if self.padded else "blocks"
+
+    def projections(self) -> list[tuple[int, int]]:
+        """The shapes of the projections that it holds."""
+        sizes = self.fused or (self.rows,)
+        return [(self.rows // sum(sizes) * size, self.columns) for size in sizes]
 
     @property
     def decays(self) -> bool:

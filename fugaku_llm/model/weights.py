@@ -12,6 +12,8 @@ from torch import Tensor
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.matrix import Matrix
 
+_FAN_IN_GAIN = 0.6
+
 
 @dataclass(frozen=True)
 class Region:
@@ -57,10 +59,21 @@ class RandomWeights:
 
     _ROWS_PER_STREAM = 64
 
-    def __init__(self, architecture: Architecture, seed: int, std: float) -> None:
-        self._matrices = architecture.matrices()
-        self._seed = seed
-        self._stds = {"normal": std, "residual": std / (2 * architecture.layers) ** 0.5}
+    def __init__(
+        self, architecture: Architecture, seed: int, std: float, init: str = "gpt2"
+    ) -> None:
+        """`std` and `init` are as in the config."""
+        self._architecture, self._matrices = architecture, architecture.matrices()
+        self._seed, self._gpt2_std, self._init = seed, std, init
+
+    def _std(self, matrix: Matrix) -> float:
+        residual, model = matrix.init == "residual", self._architecture
+        if self._init == "gpt2":
+            return self._gpt2_std / ((2 * model.layers) ** 0.5 if residual else 1)
+        if residual:
+            return 0.0
+        # A looked-up row has the size of a norm's output, unless a tied one stands beside it.
+        return 1.0 if matrix.looked_up and not model.tied else _FAN_IN_GAIN / matrix.columns**0.5
 
     def read(self, region: Region) -> Tensor:
         name, rows, columns = region.name, region.rows, region.columns
@@ -76,4 +89,4 @@ class RandomWeights:
             low, high = max(first, rows.start), min(first + size, rows.stop)
             kept = drawn[low - first : high - first, columns.start : columns.stop]
             values[low - rows.start : high - rows.start] = kept
-        return torch.from_numpy(values).mul_(self._stds[matrix.init])
+        return torch.from_numpy(values).mul_(self._std(matrix))

@@ -81,11 +81,14 @@ class Estimate:
 
     @property
     def seconds(self) -> float:
-        """Of all steps and held-out losses. A held-out batch only goes forward."""
+        return self.seconds_for(self.steps)
+
+    def seconds_for(self, steps: int) -> float:
+        """Of the steps and held-out losses. A held-out batch only goes forward."""
         train = self.work.train
-        rounds = math.ceil(self.steps / train.eval_every) if train.eval_every else 0
+        rounds = math.ceil(steps / train.eval_every) if train.eval_every else 0
         held_out = rounds * train.eval_batches * len(self.settings.sources)
-        return (self.steps + held_out / 3) * self.step.total
+        return (steps + held_out / 3) * self.step.total
 
     @property
     def nodes(self) -> int:
@@ -99,9 +102,12 @@ class Estimate:
     def disk(self) -> dict[str, int]:
         model = self.work.architecture
         stated = (source.max_bytes or source.expected_bytes for source in self.settings.sources)
+        train, matrices = self.work.train, self.work.orthogonalised
+        muon = model.layers * sum(each.rows * each.columns for each in matrices)
+        # One is written before the oldest goes, and `wsd` keeps its last stable step.
+        checkpoints = train.keep_checkpoints + 1 + (train.schedule == "wsd")
         return {
-            # A checkpoint is written before the oldest goes.
-            "checkpoints": 12 * model.parameters * (self.work.train.keep_checkpoints + 1),
+            "checkpoints": (12 * model.parameters - 4 * muon) * checkpoints,
             "model": 4 * model.parameters,
             "shards": self.tokens * (2 if model.vocab_size < 65_500 else 4),
             "text": sum(filter(None, stated)),

@@ -47,18 +47,36 @@ def stage_memory(work: Workload, stage: Stage) -> RankMemory:
         packed = stage.blocks * work.block_parameters + stage.last * work.table_parameters
         weights += (4 if work.narrow else 8) * packed
     gradients = size * count // (copies if zero > 1 else 1)
-    # Two moments, and under DeepSpeed's own step a master copy of the weights.
-    optimizer = (8 if work.own_optimizer else 12) * count // copies
+    # Two moments or Muon's one, and under DeepSpeed's own step a master copy of the weights.
+    optimizer = (
+        (8 if work.own_optimizer else 12) * count - 4 * work.muon_parameters(stage)
+    ) // copies
     activations = _activations(work, stage)
     if work.own_optimizer and copies == 1 and work.micro_batches == 1:
         # Each gradient is born as backward frees activations, and takes their place.
         activations = max(_passing(work, stage), activations - gradients)
     buffers = _buffers(work, stage, activations)
+    buffers += max(0, _whole_matrices(work, stage) - activations)
     buffers += work.narrow * work.train.threads * _NARROW_SCRATCH_BYTES
     if work.parallel.tensor > 1:
         # Each tensor all-reduce works on a copy, and small ones leave holes in the heap.
         buffers += work.stream_bytes * (12 if work.stream_bytes < _LARGEST_ON_HEAP else 2)
     return RankMemory(weights, gradients, optimizer, activations, buffers)
+
+
+def _whole_matrices(work: Workload, stage: Stage) -> int:
+    """What Muon gathers on an owner, and the iteration's copies of the largest matrix."""
+    if not (stage.blocks and work.orthogonalised):
+        return 0
+    largest = max(each.rows * each.columns for each in work.orthogonalised)
+    gram = max(min(shape) for each in work.orthogonalised for shape in each.projections()) ** 2
+    parallel = work.parallel
+    # Under plain ZeRO 1, most matrices lie whole on their owners.
+    scattered = parallel.tensor > 1 or parallel.zero == 3
+    gathered = max(largest, scattered * work.muon_parameters(stage) // parallel.data)
+    return 4 * (
+        gathered * (parallel.tensor * parallel.data > 1) + (2 + scattered) * largest + 4 * gram
+    )
 
 
 def _kept_by_block(work: Workload) -> float:

@@ -12,12 +12,14 @@ from fugaku_llm.collectives.topology import Grid
 from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.workload import Stage, Workload
 from fugaku_llm.train.engine.schedules import schedule_for, timeline
+from fugaku_llm.train.optimizers.muon import flop_of
 
 # Fitted to runs on x86, whose table is in docs/planner.md.
 _ATTENTION_SHARE_OF_GEMM, _NARROW_ATTENTION_SHARE_OF_GEMM = 0.55, 0.3
 _TORCH_SHARE_OF_GEMM = 0.5
 _CALLS_PER_MICRO_BATCH = 40
 _CALLS_PER_STEP = 40
+_MUON_SHARE_OF_GEMM, _CALLS_PER_PROJECTION = 0.8, 15
 _HOOK_CALLS_PER_BLOCK = {1: 12, 2: 36, 3: 400}
 """DeepSpeed's own optimizers do work in Python for each parameter, by ZeRO stage."""
 
@@ -113,11 +115,22 @@ class _Costs:
         return seconds + weights + _CALLS_PER_MICRO_BATCH * self._call
 
     def update(self, stage: Stage) -> float:
-        """The norm, AdamW, and clearing gradients and packing weights for the next step."""
+        """The norm, the rules, and clearing gradients and packing weights for the next step."""
         work = self._work
         own = (32 if work.own_optimizer else 100) / self._parallel.data
         every = 4 + 16 * work.keeps_packed_weights
-        return stage.parameters * (own + every) / self._speed + _CALLS_PER_STEP * self._call
+        passes = stage.parameters * (own + every) / self._speed + _CALLS_PER_STEP * self._call
+        return passes + self._orthogonalising(stage)
+
+    def _orthogonalising(self, stage: Stage) -> float:
+        """On the busiest owner. One matrix is never divided, however many ranks there are."""
+        work = self._work
+        seconds = [
+            flop_of(each, work.narrow or not work.tuned) / self._flops / _MUON_SHARE_OF_GEMM
+            + len(each.projections()) * _CALLS_PER_PROJECTION * self._call
+            for each in work.orthogonalised * stage.blocks
+        ]
+        return max([sum(seconds) / (self._parallel.tensor * self._parallel.data), *seconds])
 
     def communication(self, stage: Stage) -> float:
         """In the collectives of one micro-batch."""
@@ -148,7 +161,22 @@ class _Costs:
             seconds += self._among_copies("reduce_scatter", 4 * stage.parameters)
         elif zero == 1:
             seconds += self._in_buckets(stage)
-        return seconds
+        return seconds + self._gathering(stage)
+
+    def _gathering(self, stage: Stage) -> float:
+        """Muon's matrices, to the busiest owner and back."""
+        work, parallel, fabric = self._work, self._parallel, self._fabric
+        ranks, sizes = (
+            parallel.tensor * parallel.data,
+            [m.rows * m.columns for m in work.orthogonalised],
+        )
+        if ranks == 1 or not (sizes and stage.blocks):
+            return 0.0
+        share = work.muon_parameters(stage) // parallel.data
+        scattered = parallel.tensor > 1 or parallel.zero == 3
+        values = max(share, *sizes) if scattered or share < max(sizes) else min(sizes)
+        messages = -(-values // max(1, min(share, min(sizes) // parallel.tensor)))
+        return 2 * (4 * values / fabric.bytes_per_second + messages * fabric.message_seconds)
 
     def hand_over(self) -> float:
         """Passing a micro-batch's values, targets and number to the next stage."""

@@ -73,7 +73,38 @@ def sheet(figures: Figures) -> str:
         lines += [f"{'' if n else label:{_LABEL_WIDTH}}{line}" for n, line in enumerate(texts)]
     if "layouts" in figures:
         lines += _alternatives(figures)
+    if "budget" in figures:
+        lines += _budget(figures["budget"])
     return "\n".join(lines)
+
+
+def _budget(budget: Figures) -> list[str]:
+    import pandas as pd
+    import yaml
+
+    interval = budget["loss_interval"]
+    loss = f"{budget['loss']:.3f}" + (
+        " (90%: {:.3f} to {:.3f})".format(*interval) if interval else ""
+    )
+    prose = [
+        f"That is the best use of {budget['node_hours']:,g} node-hours, with a predicted loss of "
+        f"{loss}, by {budget['law_source']}.",
+        *budget["notes"],
+    ]
+    commas = dict.fromkeys(("parameters", "tokens", "nodes"), "{:,}".format)
+    table = pd.DataFrame(budget["models"]).to_string(
+        index=False, formatters=commas | {"loss": "{:.3f}".format}
+    )
+    config = yaml.safe_dump(budget["config"], sort_keys=False, default_flow_style=None, width=200)
+    return [
+        "",
+        *textwrap.wrap(" ".join(prose), 100),
+        "",
+        table,
+        "",
+        "Save this as a file, and give it after your config:",
+        textwrap.indent(config.rstrip(), "  "),
+    ]
 
 
 def _alternatives(figures: Figures) -> list[str]:

@@ -1,8 +1,9 @@
 """A training step, as the planner sees it: the model, the batch and each stage's share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Self
+from typing import Any, Self
 
 from fugaku_llm.config.parallel import (
     ParallelSettings,
@@ -16,8 +17,10 @@ from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture, BlockCost
 from fugaku_llm.model.families import architecture_for
-from fugaku_llm.model.matrix import Matrices, padded
+from fugaku_llm.model.matrix import Matrix, padded
 from fugaku_llm.train.engine.schedules import most_in_flight, schedule_for
+from fugaku_llm.train.optimizers import rule_for
+from fugaku_llm.train.optimizers.muon import Muon
 
 # Languages share pieces. Of the 60,000 behind llm-jp's tokenizer 2.2, merging left 48,586.
 _KEPT_BY_MERGING = 48_586 / 60_000
@@ -167,7 +170,17 @@ class Workload:
     def block_parameters(self) -> int:
         return self._share(self.architecture.block_matrices())
 
-    def _share(self, matrices: Matrices) -> int:
+    @cached_property
+    def orthogonalised(self) -> list[Matrix]:
+        """Those of one block that Muon takes."""
+        matrices = self.architecture.block_matrices().values()
+        return [each for each in matrices if isinstance(rule_for(each, self.train), Muon)]
+
+    def muon_parameters(self, stage: Stage) -> int:
+        """Of `stage.parameters`."""
+        return stage.blocks * self._share(dict(enumerate(self.orthogonalised)))
+
+    def _share(self, matrices: Mapping[Any, Matrix]) -> int:
         """How many of their values one tensor rank holds."""
         shares = (matrix.share(0, self.parallel.tensor) for matrix in matrices.values())
         return sum(len(rows) * len(columns) for rows, columns in shares)

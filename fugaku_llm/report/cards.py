@@ -93,11 +93,21 @@ def _precision(train: TrainSettings, folder: RunFolder) -> str:
 
 def _training(train: TrainSettings, context: int, folder: RunFolder) -> dict[str, Any]:
     schedule = LearningRateSchedule.of(train, context)
+    stable = schedule.stable_steps
+    decay = "a cosine" if stable is None else f"from step {stable + 1:,} a line"
+    factors = ", ".join(f"{name} {times:g}×" for name, times in train.lr_factors.identity().items())
+    options = {
+        "Other rates": factors,
+        "Muon": train.optimizer == "muon" and f"the blocks' matrices, momentum {train.momentum:g}",
+        "Z-loss": train.z_loss and f"{train.z_loss:g}",
+        "Attention": train.document_mask and "within each document",
+    }
     return {
         "Steps": schedule.steps,
         "Samples in a step": train.global_batch,
         "Learning rate": f"{schedule.lr:g} after {schedule.warmup_steps:,} steps of warm-up, "
-        f"then a cosine to {schedule.min_lr:g}",
+        f"then {decay} to {schedule.min_lr:g}",
+        **{name: value for name, value in options.items() if value},
         "AdamW": f"betas {train.betas}, epsilon {train.eps:g}, decay {train.weight_decay:g}",
         "Gradient clipping": train.clip or "none",
         "Precision": _precision(train, folder),

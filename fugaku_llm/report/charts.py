@@ -5,7 +5,7 @@ Only the geometry stretches with the page, so labels stay legible on a phone.
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -123,3 +123,27 @@ def _curve(label: str, points: pd.DataFrame, x: Axis, y: Axis) -> Curve:
         band=" ".join([*placed("high"), *reversed(placed("low"))]) if has_band else "",
         dots="".join(f"M{point}h0" for point in line) if len(line) <= _MOST_MARKED_POINTS else "",
     )
+
+
+def fit_chart(
+    title: str, x_label: str, curves: Mapping[str, tuple[pd.DataFrame, pd.Series]]
+) -> Chart:
+    """Lines as in `line_chart`, each with the measured values, over a logarithmic x."""
+    joined = pd.concat(line for line, _ in curves.values())
+    measured = pd.concat(dots for _, dots in curves.values())
+    low, high = math.log10(joined.index.min()), math.log10(joined.index.max())
+    powers, leads = (
+        range(math.floor(low), math.ceil(high) + 1),
+        (1, 2, 5) if high - low < 2.3 else (1,),
+    )
+    ticks = [lead * 10.0**power for power in powers for lead in leads]
+    x = Axis(low, high, [tick for tick in ticks if low <= math.log10(tick) <= high], True)
+    y = Axis.around([*joined.low, *joined.high, *measured])
+    drawn = [
+        replace(
+            _curve(label, line, x, y),
+            dots="".join(f"M{x.place(at):g},{100 - y.place(v):.1f}h0" for at, v in dots.items()),
+        )
+        for label, (line, dots) in curves.items()
+    ]
+    return Chart(title, x_label, x, y, drawn, None)

@@ -26,6 +26,7 @@ from fugaku_llm.train.software import describe_software
 
 _PACKAGES = ("torch", "deepspeed", "transformers", "sentencepiece", "snakemake")
 _MOST_NAMED = 5
+_MOST_OVERLAP, _MOST_OF_ONE = 0.15, 0.3
 
 
 def write_report(plan: Plan) -> None:
@@ -86,6 +87,16 @@ def _cautions(
             if 2 * (dropped := sum(stage["dropped"].values())) > stage["documents_in"]
         ],
         "No held-out text, so no score": [name for name in mixture.source if name not in scored],
+        "Held-out text also stands in training, which flatters the score": [
+            f"{row.task} ({percent(row.overlap)})"
+            for row in heldout.itertuples()
+            if row.overlap > _MOST_OVERLAP
+        ],
+        "One document is much of the held-out text": [
+            f"{row.task} ({percent(row.largest)})"
+            for row in heldout.itertuples()
+            if row.largest > _MOST_OF_ONE
+        ],
         "No better than unigrams": list(heldout.task[heldout.loss >= heldout.loss_baseline]),
         "Worse than at step 0": [row["source"] for row in changes if row["after"] > row["before"]],
     }

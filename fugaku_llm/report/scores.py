@@ -10,7 +10,7 @@ from fugaku_llm.corpus.readers import read_records
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.evaluate.mt_bench.files import ANSWERS, JUDGMENTS, QUESTIONS
 from fugaku_llm.evaluate.plan import STEP_ZERO
-from fugaku_llm.evaluate.table import ALL_SCORES, SCORES, SUBTASKS
+from fugaku_llm.evaluate.table import ALL_SCORES, HELDOUT_FACTS, SCORES, SUBTASKS
 from fugaku_llm.report.charts import Chart, line_chart
 
 _MOST_CONVERSATIONS = 8
@@ -26,7 +26,10 @@ def _read(file: Path) -> pd.DataFrame:
 
 
 def heldout_scores(plan: Plan) -> pd.DataFrame:
-    """A row for each source: `loss`, `loss_stderr`, `loss_baseline`, and the same of `bits`."""
+    """A row for each source: `loss`, `loss_stderr`, `loss_baseline`, and the same of `bits`.
+
+    Also `documents`, `largest` and `overlap`.
+    """
     scores = _read(plan.evaluation.path / SCORES).set_index("task")
     parts = [
         scores[scores.metric == metric][["value", "stderr", "baseline"]].set_axis(
@@ -34,7 +37,10 @@ def heldout_scores(plan: Plan) -> pd.DataFrame:
         )
         for name, metric in (("loss", "loss"), ("bits", "bits_per_byte"))
     ]
-    return parts[0].join(parts[1]).reset_index()
+    # A run that an earlier version scored lacks these.
+    about = {f"heldout/{name}": each for name, each in plan.evaluation.facts()["heldout"].items()}
+    facts = pd.DataFrame.from_dict(about, orient="index").reindex(columns=HELDOUT_FACTS)
+    return parts[0].join(parts[1]).join(facts.astype(float)).reset_index()
 
 
 def benchmark_scores(plan: Plan, file: str = ALL_SCORES) -> pd.DataFrame:

@@ -1,9 +1,9 @@
 """The weighted blend of all sources that training reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from fugaku_llm.config.base import Record
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
 from fugaku_llm.shards.data import HeldOutSet
-from fugaku_llm.shards.order import Blend, window_start
+from fugaku_llm.shards.order import Blend, Switch, window_start
 from fugaku_llm.shards.shard import Shard
 from fugaku_llm.shards.stream import TokenStream
 from fugaku_llm.shards.windows import spread_window
@@ -73,22 +73,36 @@ def shares_of(weights: Sequence[float | None], sizes: Sequence[int]) -> list[Fra
     ]
 
 
+class Annealing(NamedTuple):
+    """Other weights from one sample on. Each source goes on from where it stood."""
+
+    first_sample: int
+    weights: Mapping[str, float]
+
+
 class Mixture:
     """An endless sequence of samples. Opening it reads one manifest and no shard."""
 
     uneven = False
 
-    def __init__(self, artifact: Artifact, context: int, seed: int) -> None:
+    def __init__(
+        self, artifact: Artifact, context: int, seed: int, annealing: Annealing | None = None
+    ) -> None:
         facts = artifact.facts()
         self.tokenizer_checksum: str = facts["tokenizer_checksum"]
         self.vocab_size: int = facts["vocab_size"]
         self.eos_id: int = facts["eos_id"]
+        self.digest = artifact.digest
         self._artifact, self._context, self._seed = artifact, context, seed
         self._sources = [ShardedSource.model_validate(source) for source in facts["sources"]]
         self.source_names = [source.name for source in self._sources]
-        self._streams = [TokenStream(source.train) for source in self._sources]
-        self._shares = shares_of([s.weight for s in self._sources], [len(s) for s in self._streams])
-        self._blend = Blend(self._shares)
+        self.streams = [TokenStream(source.train) for source in self._sources]
+        self._shares = shares_of([s.weight for s in self._sources], [len(s) for s in self.streams])
+        self._blend: Blend | Switch = Blend(self._shares)
+        if annealing:
+            weights = [annealing.weights.get(name, 0) for name in self.source_names]
+            later = Blend(shares_of(weights, [len(s) for s in self.streams]))
+            self._blend = Switch(Blend(self._shares), later, annealing.first_sample)
 
     def sample(self, number: int) -> NDArray[np.int64]:
         """`context + 1` tokens, decided by the data, weights, context, seed and `number` alone."""
@@ -96,7 +110,7 @@ class Mixture:
             raise IndexError(f"there is no sample {number}")
         # A NumPy integer would overflow in the exact arithmetic.
         source, draw = self._blend.locate(int(number))
-        stream = self._streams[source]
+        stream = self.streams[source]
         start = window_start(draw, len(stream), self._context, f"{self._seed}/{source}")
         return stream.read_around(start, self._context + 1)
 
@@ -130,11 +144,17 @@ class Mixture:
 
         columns = {
             "source": self.source_names,
-            "tokens": [len(stream) for stream in self._streams],
-            "share": [float(share) for share in self._shares],
+            "tokens": [len(stream) for stream in self.streams],
+            "share": self.shares(samples),
             "epochs": self._epochs(samples),
         }
         return pd.DataFrame(columns)
+
+    def shares(self, samples: int) -> list[float]:
+        """Each source's part of a run of `samples`."""
+        if isinstance(self._blend, Switch) and samples:
+            return [self._blend.taken(n, samples) / samples for n in range(len(self._sources))]
+        return [float(share) for share in self._shares]
 
     def warn_about_repeats(self, samples: int) -> None:
         for name, epochs in zip(self.source_names, self._epochs(samples), strict=True):
@@ -148,5 +168,5 @@ class Mixture:
     def _epochs(self, samples: int) -> list[float]:
         return [
             self._blend.taken(source, samples) * self._context / len(stream)
-            for source, stream in enumerate(self._streams)
+            for source, stream in enumerate(self.streams)
         ]

@@ -5,6 +5,7 @@ Runs resume by sample number, so changing any result here would silently change 
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate
 from math import lcm
@@ -53,6 +54,25 @@ class Blend:
         half = self._edges[(low + high) // 2] - self._edges[low]
         whole = self._edges[high] - self._edges[low]
         return (2 * positions * half + whole) // (2 * whole)
+
+
+@dataclass(frozen=True)
+class Switch:
+    """One blend up to a position, and another from there."""
+
+    before: Blend
+    after: Blend
+    at: int
+
+    def locate(self, position: int) -> tuple[int, int]:
+        if position < self.at:
+            return self.before.locate(position)
+        source, draw = self.after.locate(position - self.at)
+        return source, self.before.taken(source, self.at) + draw
+
+    def taken(self, source: int, positions: int) -> int:
+        later = self.after.taken(source, max(0, positions - self.at))
+        return self.before.taken(source, min(positions, self.at)) + later
 
 
 def permute(number: int, size: int, key: str) -> int:

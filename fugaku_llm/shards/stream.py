@@ -18,6 +18,7 @@ class TokenStream:
 
     def __init__(self, shards: Sequence[Shard]) -> None:
         self._shards = shards
+        self.documents = sum(shard.documents for shard in shards)
         self._starts = [0, *accumulate(shard.tokens for shard in shards)]
 
     def __len__(self) -> int:

@@ -87,3 +87,11 @@ def read_json(path: Path, *, version: int = 1) -> dict[str, Any]:
             "Upgrade fugaku-llm."
         )
     return dict(content)
+
+
+def link_or_copy(source: str, target: str) -> None:
+    """For files that are never edited in place. A hard link outlasts the original's deletion."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)

@@ -108,6 +108,17 @@ class RunFolder:
         with self.log.open("a", encoding="utf-8") as file:
             file.write(f"{time.strftime('%F %T')} {state.upper()} {message}\n")
 
+    def divergence(self) -> dict[str, Any] | None:
+        """At which `step` the last launch gave up on numbers that were not finite, and `how`."""
+        path = self.path / "diverged.json"
+        return read_json(path) if path.exists() else None
+
+    def write_divergence(self, found: dict[str, Any] | None) -> None:
+        if found is None:
+            (self.path / "diverged.json").unlink(missing_ok=True)
+        else:
+            write_json(self.path / "diverged.json", found)
+
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step:08d}"
 

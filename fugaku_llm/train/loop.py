@@ -14,6 +14,7 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.kernels.select import measure_peak
 from fugaku_llm.progress import Progress, log, start_logging
 from fugaku_llm.store.locks import FileLock
+from fugaku_llm.tokenizer import load_tokenizer
 from fugaku_llm.train.checkpoints.index import METRICS
 from fugaku_llm.train.checkpoints.manager import CheckpointManager
 from fugaku_llm.train.launch.exchange import Rank
@@ -46,14 +47,18 @@ class Loop:
             settings.model.dropout,
             uneven=self._data.uneven,
             instruction_set=self._products,
+            opening_token=self._opening_token() if settings.train.document_mask else None,
         )
+        # A longer run goes on from the last stable step.
+        stable = self._trainer.schedule.stable_steps if task.trunk else None
+        self._kept_steps = (*task.kept_steps, *([stable] if stable else []))
         self._checkpoints = CheckpointManager(
             self._trainer,
             task.folder,
             run=task.artifact.digest,
             layout=f"{settings.parallel}, ZeRO {settings.parallel.zero}",
             keep=settings.train.keep_checkpoints,
-            spared=task.kept_steps,
+            spared=self._kept_steps,
         )
         self._clock = SaveTimer(settings.train.save_every_minutes, deadline)
         self._peak: float | None = None
@@ -70,6 +75,9 @@ class Loop:
             log.info("Waiting for an earlier launch of this run to end.")
             lock.acquire(wait=True)
         self._task.folder.remove_drafts()
+
+    def _opening_token(self) -> int:
+        return from_rank_zero(lambda: load_tokenizer(self._task.folder.tokenizer).roles.opening)
 
     def _describe(self) -> None:
         train, parallel = self._train, self._task.settings.parallel
@@ -133,7 +141,7 @@ class Loop:
                 periodic = (
                     overdue or self._due(self._train.save_every)
                 ) and step.grad_norm is not None
-                if periodic or stop or trainer.steps_done in (*self._task.kept_steps, steps):
+                if periodic or stop or trainer.steps_done in (*self._kept_steps, steps):
                     self._save()
         return trainer.steps_done
 
@@ -209,6 +217,8 @@ class Loop:
 
     def _diverged(self, how: str) -> UserError:
         section, advice = self._task.section, ""
+        found = {"step": self._trainer.steps_done, "how": how}
+        from_rank_zero(lambda: self._task.folder.write_divergence(found))
         if self._train.precision in ("bf16", "fp16") or self._products:
             advice = f", or set {section}.precision to fp32"
         if section == "train" and self._task.folder.checkpoints():

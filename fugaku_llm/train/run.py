@@ -7,10 +7,12 @@ from functools import partial
 from fugaku_llm.errors import Paused, UserError, plain_message
 from fugaku_llm.store import atomic_path
 from fugaku_llm.store.locks import is_held
+from fugaku_llm.train.branches import join_trunk
 from fugaku_llm.train.checkpoints.index import METRICS, DamagedCheckpoint, verified_index
 from fugaku_llm.train.folder import RunFacts, RunFolder
 from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.launch.supervisor import launch
+from fugaku_llm.train.learning_rate import LearningRateSchedule
 from fugaku_llm.train.save_timer import deadline_of
 from fugaku_llm.train.tasks.base import Task
 
@@ -53,6 +55,9 @@ def prepare_run(task: Task) -> RunFacts:
         tokenizer.save(draft)
     folder.write_facts(facts)
     folder.write_outcome(None)
+    stable = LearningRateSchedule.of(settings.train, architecture.context).stable_steps
+    if task.trunk and stable and not is_held(folder.lock):
+        join_trunk(folder, facts, task.trunk, stable, task.kept_steps)
     return facts
 
 

@@ -28,6 +28,7 @@ from fugaku_llm.store import (
     read_json,
     write_json,
 )
+from fugaku_llm.store.atomic import link_or_copy
 from fugaku_llm.tokenizer.supplied import is_hub_name
 from fugaku_llm.train.folder import RunFolder
 
@@ -158,14 +159,6 @@ def pin_starting_point(start: StartingPoint, settings: Settings) -> None:
         write_json(_pin_file(settings), start.model_dump(mode="json"))
 
 
-def _link_or_copy(source: str, target: str) -> None:
-    """Checkpoints are never edited in place, and a hard link outlasts their run's retention."""
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
-
-
 def fetch_starting_point(start: StartingPoint, settings: Settings) -> None:
     folder = start.artifact.path
     origin: dict[str, object] = {}
@@ -174,7 +167,7 @@ def fetch_starting_point(start: StartingPoint, settings: Settings) -> None:
         run = RunFolder(Path(start.location))
         if run.checkpoint(start.step).exists() or not start.checkpoint.exists():
             with atomic_path(start.checkpoint) as draft:
-                shutil.copytree(run.checkpoint(start.step), draft, copy_function=_link_or_copy)
+                shutil.copytree(run.checkpoint(start.step), draft, copy_function=link_or_copy)
         shutil.copytree(run.tokenizer, folder, dirs_exist_ok=True)
         facts = run.facts()
         architecture, seen = (

@@ -59,11 +59,13 @@ class Trainer:
         *,
         uneven: bool = False,
         instruction_set: str | None = None,
+        opening_token: int | None = None,
     ) -> None:
         """`ranks` stands in for absent tensor ranks, to time one rank's share of a model.
 
         `uneven` says that samples differ in how many of their targets are scored.
         `instruction_set` is the one that `precision: auto` chose, if it has 16-bit products.
+        `opening_token` begins each document, which `train.document_mask` must know.
         """
         dtype = DTYPES[train.precision]
         self._size = micro_batch_size(train, parallel)
@@ -79,7 +81,9 @@ class Trainer:
             keep_packed=parallel.zero < 3 and self._count > 1,
         )
         blueprint = Blueprint(
-            architecture, self.kernels, ranks or TensorGroup(), dtype, dropout, train.seed
+            *(architecture, self.kernels, ranks or TensorGroup(), dtype, dropout, train.seed),
+            z_loss=train.z_loss,
+            opening_token=opening_token if train.document_mask else None,
         )
         engine = PipelineEngine if parallel.zero == 1 else PlainEngine
         self.engine = engine(blueprint, train, parallel)
@@ -123,6 +127,7 @@ class Trainer:
     def step(self, samples: Samples) -> Step:
         started = time.perf_counter()
         self._timer.reset()
+        self.state.exchange_seconds = 0.0
         rate = self.schedule.rate(self.steps_done + 1)
         factors, _ = self._weigh(samples, self.steps_done)
         batches = self._micro_batches(samples, self.steps_done)
@@ -133,7 +138,8 @@ class Trainer:
         self.skipped_in_a_row = self.skipped_in_a_row + 1 if norm is None else 0
         waited = self._timer.seconds
         seconds = time.perf_counter() - started
-        return Step(loss, norm, rate, scale, seconds, waited["communication"], waited["idle"])
+        communication = waited["communication"] + self.state.exchange_seconds
+        return Step(loss, norm, rate, scale, seconds, communication, waited["idle"])
 
     def evaluate(self, samples: Samples, batches: int) -> float:
         """The mean loss of the first `batches` global batches."""

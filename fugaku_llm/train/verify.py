@@ -54,7 +54,7 @@ class Trial:
             micro_batch=2,
             lr=3e-3,
             clip=0.1,
-            **train.model_dump(include={"threads", "kernels", "device"}),
+            **train.model_dump(include={"threads", "kernels", "device", "optimizer", "z_loss"}),
         )
         return cls(architecture, small, parallel, dropout)
 

@@ -1,33 +1,31 @@
-from fugaku_llm.dag.node import target_files
 from fugaku_llm.dag.snakemake.hosting import driver_of, place_rules
 
 DRIVER = driver_of(workflow)
-PLAN = DRIVER.plan
-NODES = PLAN.nodes()
-# A rule that is absent has nothing to do under this config.
-NODE_OF = {node.rule: node for node in NODES}
-TARGET_FILES = target_files(NODES)
+GRAPH, SWEEP = DRIVER.graph, DRIVER.sweep
 DIGEST, NUMBER = "[0-9a-f]{16}", "[0-9]+"
 # For the jobs that can find a mistake before hours are spent.
 FIRST = 1
 job = DRIVER.command
+has, outputs_of, log_of, cores_of = GRAPH.has, GRAPH.outputs, GRAPH.log, GRAPH.cores
 # For users' own rules.
 manifest_of = DRIVER.manifest_of
 
 
+def settled(files):
+    """Inputs whose age reruns nothing. A function gives them for a job's wildcards."""
+    return (lambda wildcards: ancient(files(wildcards))) if callable(files) else ancient(files)
+
+
 def needs(rule):
-    return ancient(NODE_OF[rule].awaited())
+    return settled(GRAPH.needs(rule))
 
 
 def needs_by_digest(rule):
-    nodes = {node.artifact.digest: node for node in NODES if node.rule == rule}
-    return lambda wildcards: ancient(nodes[wildcards.digest].awaited())
+    return settled(GRAPH.needs_by_digest(rule))
 
 
-def log_of(rule):
-    return f"store/logs/{NODE_OF[rule].outputs[0].parent.name}.log"
+def needs_of_target(target):
+    def wait_for(rule, folder):
+        getattr(checkpoints, rule).get(folder=folder)
 
-
-def cores_of(rule):
-    settings = NODE_OF[rule].run.settings
-    return settings.parallel.ranks * settings.train.threads
+    return [settled(each) for each in GRAPH.targets(target, wait_for)]

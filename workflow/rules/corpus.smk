@@ -1,10 +1,5 @@
-from fugaku_llm.corpus.jobs import JobGraph
-
-CORPUS_JOBS = JobGraph(PLAN.corpus)
-
-
 def needed_for(output):
-    return lambda wildcards: ancient(CORPUS_JOBS.inputs(output.format(**wildcards)))
+    return lambda wildcards: ancient(GRAPH.corpus_inputs(output.format(**wildcards)))
 
 
 # Local, because compute nodes often have no network.
@@ -61,18 +56,19 @@ rule gather_parts:
 
 rule hold_out:
     input:
-        ancient(CORPUS_JOBS.inputs(str(PLAN.corpus.heldout.artifact.manifest))),
+        needed_for("store/{folder}/manifest.json" if SWEEP else outputs_of("hold_out")[0]),
     output:
-        PLAN.corpus.heldout.artifact.manifest,
+        outputs_of("hold_out"),
     log:
-        f"store/logs/{PLAN.corpus.heldout.artifact.path.name}.log",
+        log_of("hold_out"),
+    threads: 48 if any(plan.corpus.heldout.apart for plan in GRAPH.plans) else 1
     shell:
-        job("hold_out.py")
+        job("hold_out.py", "{threads}")
 
 
 rule split_part:
     input:
-        ancient(PLAN.corpus.heldout.artifact.manifest),
+        lambda wildcards: ancient(GRAPH.heldout_for(wildcards.digest)),
     output:
         "store/corpus-{digest}/{part}.json",
     log:
@@ -84,16 +80,18 @@ rule split_part:
         job("split_part.py", "{wildcards.digest}", "{wildcards.part}")
 
 
-if PLAN.corpus.sources:
+# Local, so that its counts and warnings reach the user's terminal. A sweep may have several.
+for number, (records, manifests) in enumerate(GRAPH.summaries()):
 
-    # Local, so that its counts and warnings reach the user's terminal.
-    rule summarize_corpus:
+    rule:
+        name:
+            "summarize_corpus" + (f"_{number + 1}" if number else "")
         input:
-            ancient(CORPUS_JOBS.part_records),
+            ancient(records),
         output:
-            PLAN.corpus.outputs,
+            manifests,
         log:
-            log_of("summarize_corpus"),
+            f"store/logs/{manifests[0].parent.name}.log",
         localrule: True
         shell:
             job("summarize_corpus.py")

@@ -2,7 +2,7 @@ rule score_model:
     input:
         needs("score_model"),
     output:
-        NODE_OF["score_model"].outputs,
+        outputs_of("score_model"),
     log:
         log_of("score_model"),
     threads: 48

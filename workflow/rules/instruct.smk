@@ -1,4 +1,4 @@
-if PLAN.instruct:
+if has("tune_model"):
 
     rule fetch_instructions:
         output:
@@ -16,29 +16,31 @@ if PLAN.instruct:
         input:
             needs("prepare_instructions"),
         output:
-            NODE_OF["prepare_instructions"].outputs,
+            outputs_of("prepare_instructions"),
         log:
             log_of("prepare_instructions"),
         priority: FIRST
         shell:
             job("prepare_instructions.py")
 
-    rule tune_model:
-        input:
-            needs("tune_model"),
-        output:
-            NODE_OF["tune_model"].outputs,
-        log:
-            log_of("tune_model"),
-        threads: cores_of("tune_model")
-        shell:
-            job("tune_model.py")
+    if not SWEEP:
+
+        rule tune_model:
+            input:
+                needs("tune_model"),
+            output:
+                outputs_of("tune_model"),
+            log:
+                log_of("tune_model"),
+            threads: cores_of("tune_model")
+            shell:
+                job("tune_model.py")
 
     rule export_tuned:
         input:
             needs("export_tuned"),
         output:
-            NODE_OF["export_tuned"].outputs,
+            outputs_of("export_tuned"),
         log:
             log_of("export_tuned"),
         shell:

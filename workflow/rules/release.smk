@@ -29,8 +29,7 @@ rule write_gguf:
 # The target `export`, with GGUF files whatever the config says.
 rule gguf:
     input:
-        ancient(TARGET_FILES["export"]),
-        ancient([node.artifact.manifest for node in NODES if node.rule == "write_gguf"]),
+        needs_of_target("gguf"),
     localrule: True
     run:
         DRIVER.reach("export")

@@ -2,7 +2,7 @@ rule write_report:
     input:
         needs("write_report"),
     output:
-        NODE_OF["write_report"].outputs,
+        outputs_of("write_report"),
     log:
         log_of("write_report"),
     shell:

@@ -1,4 +1,4 @@
-if "fetch_tasks" in NODE_OF:
+if has("fetch_tasks"):
 
     rule fetch_tasks:
         output:
@@ -11,7 +11,7 @@ if "fetch_tasks" in NODE_OF:
             job("fetch_tasks.py", "{wildcards.digest}")
 
 
-if "fetch_reference" in NODE_OF:
+if has("fetch_reference"):
 
     rule fetch_reference:
         output:
@@ -24,7 +24,7 @@ if "fetch_reference" in NODE_OF:
             job("fetch_reference.py", "{wildcards.digest}")
 
 
-if "export_checkpoint" in NODE_OF:
+if has("export_checkpoint"):
 
     rule export_checkpoint:
         input:
@@ -37,7 +37,7 @@ if "export_checkpoint" in NODE_OF:
             job("export_checkpoint.py", "{wildcards.digest}")
 
 
-if "run_benchmarks" in NODE_OF:
+if has("run_benchmarks"):
 
     rule run_benchmarks:
         input:
@@ -51,11 +51,11 @@ if "run_benchmarks" in NODE_OF:
             job("run_benchmarks.py", "{wildcards.digest}", "{threads}")
 
 
-if "fetch_mt_bench" in NODE_OF:
+if has("fetch_mt_bench"):
 
     rule fetch_mt_bench:
         output:
-            NODE_OF["fetch_mt_bench"].outputs,
+            outputs_of("fetch_mt_bench"),
         log:
             log_of("fetch_mt_bench"),
         priority: FIRST
@@ -67,7 +67,7 @@ if "fetch_mt_bench" in NODE_OF:
         input:
             needs("answer_mt_bench"),
         output:
-            NODE_OF["answer_mt_bench"].outputs,
+            outputs_of("answer_mt_bench"),
         log:
             log_of("answer_mt_bench"),
         threads: 48
@@ -75,13 +75,13 @@ if "fetch_mt_bench" in NODE_OF:
             job("answer_mt_bench.py", "{threads}")
 
 
-if "judge_mt_bench" in NODE_OF:
+if has("judge_mt_bench"):
 
     rule judge_mt_bench:
         input:
             needs("judge_mt_bench"),
         output:
-            NODE_OF["judge_mt_bench"].outputs,
+            outputs_of("judge_mt_bench"),
         log:
             log_of("judge_mt_bench"),
         localrule: True
@@ -89,13 +89,13 @@ if "judge_mt_bench" in NODE_OF:
             job("judge_mt_bench.py")
 
 
-if "gather_scores" in NODE_OF:
+if has("gather_scores"):
 
     rule gather_scores:
         input:
             needs("gather_scores"),
         output:
-            NODE_OF["gather_scores"].outputs,
+            outputs_of("gather_scores"),
         log:
             log_of("gather_scores"),
         localrule: True

@@ -16,7 +16,7 @@ rule mix_sources:
     input:
         needs("mix_sources"),
     output:
-        NODE_OF["mix_sources"].outputs,
+        outputs_of("mix_sources"),
     log:
         log_of("mix_sources"),
     localrule: True

@@ -7,7 +7,7 @@ for target in STAGE_TARGETS:
         name:
             target
         input:
-            ancient(TARGET_FILES[target]),
+            needs_of_target(target),
         localrule: True
         params:
             target=target,

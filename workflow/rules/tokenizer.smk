@@ -1,10 +1,10 @@
 from fugaku_llm.config.tokenizer import TRAINER_THREADS
 
-if "fetch_tokenizer" in NODE_OF:
+if has("fetch_tokenizer"):
 
     rule fetch_tokenizer:
         output:
-            NODE_OF["fetch_tokenizer"].outputs,
+            outputs_of("fetch_tokenizer"),
         log:
             log_of("fetch_tokenizer"),
         localrule: True
@@ -16,7 +16,7 @@ rule prepare_tokenizer:
     input:
         needs("prepare_tokenizer"),
     output:
-        NODE_OF["prepare_tokenizer"].outputs,
+        outputs_of("prepare_tokenizer"),
     log:
         log_of("prepare_tokenizer"),
     threads: TRAINER_THREADS
@@ -28,7 +28,7 @@ rule measure_tokenizer:
     input:
         needs("measure_tokenizer"),
     output:
-        NODE_OF["measure_tokenizer"].outputs,
+        outputs_of("measure_tokenizer"),
     log:
         log_of("measure_tokenizer"),
     shell:

@@ -1,8 +1,8 @@
-if "fetch_starting_point" in NODE_OF:
+if has("fetch_starting_point"):
 
     rule fetch_starting_point:
         output:
-            NODE_OF["fetch_starting_point"].outputs,
+            outputs_of("fetch_starting_point"),
         log:
             log_of("fetch_starting_point"),
         localrule: True
@@ -10,27 +10,28 @@ if "fetch_starting_point" in NODE_OF:
             job("fetch_starting_point.py")
 
 
-if "pretrain" in NODE_OF:
+if has("pretrain") and not SWEEP:
 
     # Only the manifest is declared, since Snakemake deletes a failed job's outputs.
     rule pretrain:
         input:
             needs("pretrain"),
         output:
-            NODE_OF["pretrain"].outputs,
+            outputs_of("pretrain"),
         log:
             log_of("pretrain"),
         threads: cores_of("pretrain")
         shell:
             job("pretrain.py")
 
-else:
+
+if has("skip_pretraining"):
 
     rule skip_pretraining:
         input:
             needs("skip_pretraining"),
         output:
-            NODE_OF["skip_pretraining"].outputs,
+            outputs_of("skip_pretraining"),
         log:
             log_of("skip_pretraining"),
         localrule: True
@@ -42,7 +43,7 @@ rule export_model:
     input:
         needs("export_model"),
     output:
-        NODE_OF["export_model"].outputs,
+        outputs_of("export_model"),
     log:
         log_of("export_model"),
     shell:

@@ -1,10 +1,7 @@
 from fugaku_llm.dag.job import job
-from fugaku_llm.dag.results import refresh_results
-from fugaku_llm.train.run import run_training
+from fugaku_llm.dag.training_job import train
 
 # Local ranks import this file again.
 if __name__ == "__main__":
     with job() as (plan, _):
-        plan.train.folder.path.mkdir(exist_ok=True)
-        refresh_results(plan)
-        run_training(plan.pretraining)
+        train(plan, plan.pretraining)

@@ -16,7 +16,7 @@ def _own_share(shape: Shape) -> Llama:
     return model.model_copy(update={name: getattr(model, name) // shape.tensor for name in divided})
 
 
-def _turned(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def turned(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     low, high = x.chunk(2, -1)
     return torch.cat([(low * cos).addcmul(high, -sin), (high * cos).addcmul(low, sin)], -1)
 
@@ -36,7 +36,7 @@ class _LeanBlock(nn.Module):
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (sum(self.heads), -1))
         query, key, value = qkv.split(self.heads, 2)
-        parts = _turned(query, cos, sin), _turned(key, cos, sin), value
+        parts = turned(query, cos, sin), turned(key, cos, sin), value
         query, key, value = (part.transpose(1, 2) for part in parts)
         mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))

@@ -8,12 +8,13 @@ from fugaku_llm.corpus import user_code
 from fugaku_llm.corpus.document import Document
 from fugaku_llm.corpus.sources import files, huggingface, pypi, python, spool, url
 from fugaku_llm.corpus.sources.resolved import ResolvedSource
+from fugaku_llm.errors import UserError
 from fugaku_llm.store import Artifact
 
-__all__ = ["ResolvedSource", "download", "read", "resolve"]
+__all__ = ["ResolvedSource", "download", "read", "resolve", "resolve_validation"]
 
 _VERSION = 1
-_NOT_ABOUT_THE_TEXT = ("name", "language", "weight", "licence", "stages", "expected_bytes")
+_NOT_ABOUT_THE_TEXT = ("name", "language", "weight", "licence", "stages", "expected_bytes", "valid")
 _ABOUT_READING = (
     *("format", "members", "text_field", "columns", "quoting", "encoding"),
     *("max_document_bytes", "damaged"),
@@ -44,6 +45,13 @@ def resolve(source: SourceSettings) -> ResolvedSource:
     return ResolvedSource(
         identity=identity, size_bytes=size, listing=download.manifest, download=download
     )
+
+
+def resolve_validation(source: SourceSettings) -> ResolvedSource:
+    try:
+        return resolve(source.validation())
+    except UserError as error:
+        raise UserError(f"{error}\nThis is about its key `valid`.") from None
 
 
 def download(source: SourceSettings, resolved: ResolvedSource) -> None:

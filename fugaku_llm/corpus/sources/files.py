@@ -78,11 +78,21 @@ def _with_recognized(source: SourceSettings, found: list[Found]) -> list[Found]:
     return [file._replace(named=True) if file in taken else file for file in found]
 
 
+def _without_validation(source: SourceSettings, found: list[Found]) -> list[Found]:
+    """`valid` may lie inside the source's own folder."""
+    if not source.valid:
+        return found
+    held = {file.path.resolve() for file in find_files(source.valid)}
+    if kept := [file for file in found if file.path.resolve() not in held]:
+        return kept
+    raise UserError(f"`valid` takes every file of {source.path}, which leaves none to train on.")
+
+
 def resolve(
     source: SourceSettings, identity: dict[str, Any], *, by_content: bool = True
 ) -> ResolvedSource:
     try:
-        found = find_files(str(source.path))
+        found = _without_validation(source, find_files(str(source.path)))
     except UserError as error:
         raise UserError(f"Source '{source.name}': {error}") from None
     found = _with_recognized(source, found) if by_content else found

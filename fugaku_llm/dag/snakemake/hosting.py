@@ -51,7 +51,8 @@ def _is_news(record: logging.LogRecord) -> bool:
     echo = (
         message.startswith("RuleException") and str(SCRIPTS) in message and "status 1." in message
     )
-    return not (echo or re.match(r"Select jobs to execute|Execute \d+ jobs", message))
+    chatter = r"Select jobs to execute|Execute \d+ jobs|Updating checkpoint dep|DAG of jobs will be"
+    return not (echo or re.match(chatter, message))
 
 
 def _start(workflow: Any, driver: Driver) -> None:
@@ -79,6 +80,7 @@ def _new_driver(workflow: Any, config: dict[str, Any], files: list[Path]) -> Dri
         main=workflow.is_main_process,
         dry_run=workflow.output_settings.dryrun,
         profile=internals.profile_of(workflow),
+        standalone=internals.is_standalone(workflow),
         clear_locks=internals.clear_dead_locks,
     )
     internals.trust_outputs(workflow, lambda rule: Path(rule.snakefile).parent == RULES)

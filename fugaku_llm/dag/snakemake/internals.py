@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 from snakemake.resources import Resources
 
+from fugaku_llm.bundle import SNAKEFILE
 from fugaku_llm.store import atomic_path, digest_of
 from fugaku_llm.store.locks import FileLock
 
@@ -56,14 +57,14 @@ def clear_dead_locks() -> bool:
     return alone
 
 
-def give_resources(workflow: Any, rule: Any, resources: Mapping[str, Any], threads: int) -> None:
+def give_resources(workflow: Any, rule: Any, resources: Mapping[str, Any], threads: Any) -> None:
     """`use rule ... with: resources`, `--set-resources` and `--set-threads` all still win."""
     settings = workflow.resource_settings
     written = rule.ruleinfo.resources[1] if rule.ruleinfo.resources else {}
     for layer in (resources, written, settings.overwrite_resources.get(rule.name, {})):
         rule.resources.update(Resources.from_mapping(layer))
     if rule.name not in settings.overwrite_threads:
-        rule.resources["_cores"] = threads
+        rule.resources.update(Resources.from_mapping({"_cores": threads}))
 
 
 def threads_of(rule: Any) -> int:
@@ -74,6 +75,11 @@ def threads_of(rule: Any) -> int:
 def is_module(workflow: Any) -> bool:
     """Whether the Snakefile that is being loaded is another's `module`."""
     return len(workflow.modifier_stack) > 1
+
+
+def is_standalone(workflow: Any) -> bool:
+    """Whether our Snakefile is the one that the user runs, and no other includes it."""
+    return Path(workflow.main_snakefile).resolve() == SNAKEFILE.resolve()
 
 
 def main_globals(workflow: Any) -> dict[str, Any]:

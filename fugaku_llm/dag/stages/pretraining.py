@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fugaku_llm.config.model import SHAPE_KEYS
 from fugaku_llm.config.run import Settings
-from fugaku_llm.config.train import PLACEMENT_KEYS, TrainSettings
+from fugaku_llm.config.train import DECAY_KEYS, PLACEMENT_KEYS, TrainSettings
 from fugaku_llm.dag.node import Node, TrainingRun, manifests
 from fugaku_llm.progress import log
 from fugaku_llm.store import Artifact
@@ -16,14 +16,17 @@ from fugaku_llm.train.tasks.pretraining import Pretraining, TrainPlan
 
 _TRAIN_VERSION = 1
 _EXPORT_VERSION = 1
+_AFTER_THE_TRUNK = ("steps", "tokens", "min_lr", *DECAY_KEYS)
 
 
 def _implied_keys(train: TrainSettings) -> tuple[str, ...]:
-    """Writing out the value that a key has anyway must not start a new run."""
+    """Writing out the value that a key has anyway, or one without effect, starts no new run."""
     unset = train.model_copy(update={"warmup_steps": None, "min_lr": None})
     implied = LearningRateSchedule.of(unset, 1)
-    keys = ("min_lr",) if train.tokens or train.warmup_tokens else ("min_lr", "warmup_steps")
-    return tuple(key for key in keys if getattr(train, key) == getattr(implied, key))
+    follows_length = train.tokens and train.schedule != "wsd"
+    keys = ("min_lr",) if follows_length or train.warmup_tokens else ("min_lr", "warmup_steps")
+    idle = ("momentum",) * (train.optimizer != "muon") + DECAY_KEYS * (train.schedule != "wsd")
+    return (*idle, *(key for key in keys if getattr(train, key) == getattr(implied, key)))
 
 
 def _check_warmup(train: TrainSettings, context: int | None) -> None:
@@ -34,6 +37,8 @@ def _check_warmup(train: TrainSettings, context: int | None) -> None:
             schedule.warmup_steps,
             schedule.steps,
         )
+    if schedule and schedule.stable_steps == 0 and train.decay_share < 1:
+        log.warning("The decay takes the whole run, so a longer run can reuse none of its steps.")
 
 
 def plan_training(
@@ -48,14 +53,17 @@ def plan_training(
         learnt = {"data": mixture.digest, "train": keys}
     else:
         learnt = {"tokenizer": tokenizer.digest}
-    artifact = Artifact.of(
-        "train",
-        _TRAIN_VERSION,
-        model=model.identity(without=("init_from", *(SHAPE_KEYS if start else implied))),
-        start=start.artifact.digest if start else None,
-        **learnt,
+    origin = {
+        "model": model.identity(without=("init_from", *(SHAPE_KEYS if start else implied))),
+        "start": start.artifact.digest if start else None,
+    }
+    artifact, trunk = Artifact.of("train", _TRAIN_VERSION, **origin, **learnt), None
+    if train.steps and train.schedule == "wsd":
+        stable = {key: value for key, value in keys.items() if key not in _AFTER_THE_TRUNK}
+        trunk = Artifact.of("trunk", _TRAIN_VERSION, **origin, **learnt | {"train": stable}).digest
+    return TrainPlan(
+        artifact=artifact, tokenizer=tokenizer, mixture=mixture, start=start, trunk=trunk
     )
-    return TrainPlan(artifact=artifact, tokenizer=tokenizer, mixture=mixture, start=start)
 
 
 def name_export(**run: str) -> Artifact:

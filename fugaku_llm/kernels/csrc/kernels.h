@@ -72,6 +72,9 @@ typedef struct {
      * preactivation, `grad_gate` receives c times the slope along the gate. Strides are c's. */
     const fk_activation *gate;
     fk_activation *grad_gate;
+    /* The caller knows that c is symmetric, so tiles above the diagonal may be copied from below
+     * instead of computed. It needs m = n, and excludes an activation. */
+    int64_t symmetric;
 } fk_product;
 
 FK_API int fk_gemm(const fk_context *context, const fk_product *product);
@@ -97,6 +100,7 @@ typedef struct {
     float *log_sums;          /* [batch, heads, time]: all that backward needs of the softmax */
     fk_dropout dropout;       /* keys are [batch, heads, time] */
     const int64_t *wanted;    /* [batch, (begin, end)] or null: forward may skip other queries */
+    const int64_t *starts;    /* [batch, time] or null: the first key of each query's document */
 } fk_attention;
 
 FK_API int fk_attention_forward(const fk_context *context, const fk_attention *attention);

@@ -52,7 +52,7 @@ class GPT2(Architecture):
         hidden = self.hidden
         return (
             _norm("attention_norm", hidden)
-            | linear("qkv", Matrix(3 * hidden, hidden, split=0))
+            | linear("qkv", Matrix(3 * hidden, hidden, split=0, fused=(hidden // self.heads,) * 3))
             | linear("out", Matrix(hidden, hidden, split=1, init="residual"))
             | _norm("mlp_norm", hidden)
             | linear("up", Matrix(4 * hidden, hidden, split=0))

@@ -19,18 +19,18 @@ class Positions(Layer):
 
 
 class GPT2Block(Block):
-    def transform(self, x: Tensor, first_sample: Tensor) -> Tensor:
-        return self._mlp(self._attention(x, first_sample), first_sample)
+    def transform(self, x: Tensor, first_sample: Tensor, starts: Tensor | None) -> Tensor:
+        return self._mlp(self._attention(x, first_sample, starts), first_sample)
 
     def _pair(self, name: str) -> tuple[Tensor, Tensor]:
         return getattr(self, f"{name}_weight"), getattr(self, f"{name}_bias")
 
-    def _attention(self, x: Tensor, first_sample: Tensor) -> Tensor:
+    def _attention(self, x: Tensor, first_sample: Tensor, starts: Tensor | None) -> Tensor:
         kernels, ranks = self.kernels, self.ranks
         normed, x = kernels.branch(x, *self._pair("attention_norm"))
         qkv = kernels.attention_input(ranks.enter(normed), *self._pair("qkv"))
         masks = self.dropout(3 * self.index + 1, first_sample, ranks.rank * self.heads)
-        mixed = kernels.attention(qkv, self.heads, masks)
+        mixed = kernels.attention(qkv, self.heads, masks, starts)
         weight, bias = self._pair("out")
         dropout = self.dropout(3 * self.index + 2, first_sample)
         if ranks.size == 1 and dropout is None:

@@ -54,11 +54,12 @@ class Llama(Architecture):
         """QKV's rows are, for each key-value head, its queries, its key and its value."""
         hidden, wide = self.hidden, Matrix(self.mlp, self.hidden, split=0)
         out = Matrix(hidden, self.heads * self.head_size, split=1, init="residual")
+        fused = self.heads // self.kv_heads * self.head_size, self.head_size, self.head_size
         qkv_bias = self.attention_bias or self.family == "qwen2"
         head_norms = ("query_norm_weight", "key_norm_weight") if self.family == "qwen3" else ()
         return (
             {"attention_norm_weight": gain(hidden)}
-            | linear("qkv", Matrix(self.qkv_width, hidden, split=0), qkv_bias)
+            | linear("qkv", Matrix(self.qkv_width, hidden, split=0, fused=fused), qkv_bias)
             | dict.fromkeys(head_norms, gain(self.head_size))
             | linear("out", out, self.attention_bias)
             | {"mlp_norm_weight": gain(hidden)}

@@ -34,8 +34,8 @@ class LlamaBlock(Block):
         super().__init__(blueprint, index, recompute)
         self.model: Any = blueprint.architecture
 
-    def transform(self, x: Tensor, first_sample: Tensor) -> Tensor:
-        return self._mlp(self._attention(x, first_sample), first_sample)
+    def transform(self, x: Tensor, first_sample: Tensor, starts: Tensor | None) -> Tensor:
+        return self._mlp(self._attention(x, first_sample, starts), first_sample)
 
     def _affine(self, name: str) -> Affine:
         return getattr(self, f"{name}_weight"), getattr(self, f"{name}_bias", None)
@@ -44,7 +44,7 @@ class LlamaBlock(Block):
         normed, x = self.kernels.branch(x, self._affine(name)[0], None, self.model.norm_eps)
         return self.ranks.enter(normed), x
 
-    def _attention(self, x: Tensor, first_sample: Tensor) -> Tensor:
+    def _attention(self, x: Tensor, first_sample: Tensor, starts: Tensor | None) -> Tensor:
         kernels, ranks, model = self.kernels, self.ranks, self.model
         normed, x = self._branch(x, "attention_norm")
         qkv = kernels.attention_input(normed, *self._affine("qkv"))
@@ -59,7 +59,14 @@ class LlamaBlock(Block):
         rotation = _rotation(model.rope, model.head_size, x.shape[1], x.device)
         masks = self.dropout(3 * self.index + 1, first_sample, ranks.rank * self.heads)
         mixed = kernels.rotary_attention(
-            qkv, self.heads, kv_heads, rotation, window=window, norm=norm, dropout=masks
+            qkv,
+            self.heads,
+            kv_heads,
+            rotation,
+            window=window,
+            norm=norm,
+            dropout=masks,
+            starts=starts,
         )
         weight, bias = self._affine("out")
         dropout = self.dropout(3 * self.index + 2, first_sample)

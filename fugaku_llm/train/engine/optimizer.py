@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +13,8 @@ from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.model.layers import share_of
 from fugaku_llm.model.weights import Region
 from fugaku_llm.train import optimizers
+from fugaku_llm.train.engine.whole_matrices import WholeMatrices
+from fugaku_llm.train.optimizers.rule import Update, UpdateRule, WholeMatrixRule
 
 
 class Fragment(NamedTuple):
@@ -48,6 +50,33 @@ class Optimizer(torch.optim.Optimizer, ABC):
         state = (kind for group in self.param_groups for kind in group["rule"].state)
         self.kinds = ("weight", *dict.fromkeys(state))
         self.lr, self.updates = 0.0, 0
+        self.exchange_seconds = 0.0
+        """Spent so far on moving matrices to their owners and back."""
+        self._whole: dict[int, WholeMatrices] = {}
+        self._matrices = {share_of(p).region.name: share_of(p).matrix for p in self._parameters}
+
+    def _apply(
+        self, rule: UpdateRule, update: Update, buffer: Tensor, grads: Mapping[Any, Tensor]
+    ) -> None:
+        """Update the fragments of these parameters, which are all that `buffer` holds."""
+        fragments = {parameter: self.fragment_of(parameter) for parameter in grads}
+        values = {p: list(each.values.values()) for p, each in fragments.items() if each}
+        if isinstance(rule, WholeMatrixRule):
+            runs, spans = {}, {}
+            for parameter, grad in grads.items():
+                region, fragment = share_of(parameter).region, fragments[parameter]
+                assert fragment
+                rule.prepare(update, grad, *values[parameter][1:])
+                # ZeRO 3 pads each parameter.
+                left = len(region.rows) * len(region.columns) - fragment.start
+                if len(run := grad[: max(0, left)]):
+                    runs[region.name] = run
+                    spans[region.name] = range(fragment.start, fragment.start + len(run))
+            if id(buffer) not in self._whole:
+                self._whole[id(buffer)] = WholeMatrices(rule, self._matrices, spans, self._grid)
+            self.exchange_seconds += self._whole[id(buffer)].transform(self._kernels, runs, buffer)
+        for parameter, (weight, *state) in values.items():
+            rule.apply(update, weight, grads[parameter], *state)
 
     @abstractmethod
     def begin_step(self) -> float:

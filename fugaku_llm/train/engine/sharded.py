@@ -30,10 +30,10 @@ class _Buffers:
         # Even, as in DeepSpeed's ZeRO: with the same parts, a run resumes exactly on either.
         size = 2 * math.ceil(total / (2 * copies.size()))
         self._weights, first = torch.zeros(size * copies.size()), size * copies.rank()
-        self._own = self._weights[first:][:size]
+        self.own = self._weights[first:][:size]
         # Alone, a rank needs no flat gradient, and each one can take over memory from activations.
         self._grads = library.empty(len(self._weights)) if copies.size() > 1 else None
-        flats = {"weight": self._own} | {kind: torch.zeros(size) for kind in self.rule.state}
+        flats = {"weight": self.own} | {kind: torch.zeros(size) for kind in self.rule.state}
         self.fragments: dict[Tensor, Fragment] = {}
         self._spans: list[slice] = []
         for parameter, offset in self._offsets.items():
@@ -52,18 +52,18 @@ class _Buffers:
         for parameter in self._offsets:
             parameter.grad = None if flat is None else self._view(flat, parameter)
 
-    def summed_gradients(self) -> list[Tensor]:
+    def summed_gradients(self) -> dict[Tensor, Tensor]:
         """Each fragment's gradient, summed over the copies of the model."""
         if self._grads is None:
             grads = (torch.zeros_like(p) if p.grad is None else p.grad for p in self.fragments)
-            return [grad.flatten() for grad in grads]
-        own = self._library.empty(len(self._own))
+            return {p: grad.flatten() for p, grad in zip(self.fragments, grads, strict=True)}
+        own = self._library.empty(len(self.own))
         deepspeed.comm.reduce_scatter_tensor(own, self._grads, group=self._copies)
-        return [own[span] for span in self._spans]
+        return {p: own[span] for p, span in zip(self.fragments, self._spans, strict=True)}
 
     def share_weights(self) -> None:
         if self._grads is not None:
-            deepspeed.comm.all_gather_into_tensor(self._weights, self._own, self._copies)
+            deepspeed.comm.all_gather_into_tensor(self._weights, self.own, self._copies)
 
 
 class ShardedOptimizer(Optimizer):
@@ -77,13 +77,13 @@ class ShardedOptimizer(Optimizer):
 
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         copies, square = self._copies.size(), self._library.sum_of_squares
-        gradients = [
-            (buffers, parameter, grad)
-            for buffers in self._buffers
-            for parameter, grad in zip(buffers.fragments, buffers.summed_gradients(), strict=True)
-        ]
+        gradients = [each.summed_gradients() for each in self._buffers]
         # Times 0, so that a NaN in a replica still stops the step on every rank.
-        squares = sum(square(grad) * (not self.is_replica(p)) for _, p, grad in gradients)
+        squares = sum(
+            square(grad) * (not self.is_replica(parameter))
+            for grads in gradients
+            for parameter, grad in grads.items()
+        )
         total = torch.tensor(squares, dtype=torch.float64)
         for ranks in (self._copies, self._grid.get_model_parallel_group()):
             deepspeed.comm.all_reduce(total, group=ranks)
@@ -92,9 +92,8 @@ class ShardedOptimizer(Optimizer):
             return
         excess = max(1, (self._norm + 1e-6) / self._clip) if self._clip else 1
         update = Update(self._kernels, self.lr, self.updates + 1, 1 / (copies * excess))
-        for buffers, parameter, grad in gradients:
-            weight, *state = buffers.fragments[parameter].values.values()
-            buffers.rule.apply(update, weight, grad, *state)
+        for buffers, grads in zip(self._buffers, gradients, strict=True):
+            self._apply(buffers.rule, update, buffers.own, grads)
         self.publish_weights()
 
     def begin_step(self) -> float:

@@ -1,14 +1,22 @@
 """DeepSpeed's own ZeRO, which serves stages 2 and 3, 16-bit weights and PyTorch's kernels."""
 
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from fugaku_llm.train.engine.optimizer import Fragment, Optimizer
-from fugaku_llm.train.optimizers.rule import Update, UpdateRule
+from fugaku_llm.train.optimizers.rule import Update, UpdateRule, WholeMatrixRule
 
 _SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter")
+
+
+class _Place(NamedTuple):
+    flat: Tensor
+    span: slice
+    start: int
+    """Within the flattened parameter."""
+    rule: UpdateRule
 
 
 class DeepSpeedZero(Optimizer):
@@ -16,6 +24,8 @@ class DeepSpeedZero(Optimizer):
 
     def wrapped_by(self, zero: Any) -> None:
         self._zero, self._stage_3 = zero, hasattr(zero, "fp32_partitioned_groups_flat")
+        # During a step, ZeRO shows only one group at a time.
+        self._rules = [group["rule"] for group in self.param_groups]
         # The loop stops such a run itself, with a message instead of a bare Exception.
         zero.loss_scaler.raise_error_at_min_scale = False
 
@@ -29,8 +39,15 @@ class DeepSpeedZero(Optimizer):
         update = Update(self._kernels, self.lr, self.updates + 1, scale=1)
         for group in self.param_groups:
             for flat in group["params"]:
-                weight, *state = self._values(flat, group["rule"]).values()
-                group["rule"].apply(update, weight, flat.grad, *state)
+                if isinstance(rule := group["rule"], WholeMatrixRule):
+                    self._apply(cast(UpdateRule, rule), update, flat, self._gradients_in(flat))
+                else:
+                    weight, *state = self._values(flat, rule).values()
+                    rule.apply(update, weight, flat.grad, *state)
+
+    def _gradients_in(self, flat: Any) -> dict[Any, Tensor]:
+        places = ((parameter, self._place_of(parameter)) for parameter in self._parameters)
+        return {p: flat.grad[place.span] for p, place in places if place and place.flat is flat}
 
     def begin_step(self) -> float:
         return self._zero.loss_scale
@@ -38,7 +55,7 @@ class DeepSpeedZero(Optimizer):
     def grad_norm(self) -> float | None:
         return None if self._zero.overflow else float(self._zero._global_grad_norm)
 
-    def fragment_of(self, parameter: Any) -> Fragment | None:
+    def _place_of(self, parameter: Any) -> _Place | None:
         zero = self._zero
         if self._stage_3:
             index, offset, length = zero.grad_position[zero.get_param_id(parameter)]
@@ -50,8 +67,13 @@ class DeepSpeedZero(Optimizer):
             flat = zero.single_partition_of_fp32_groups[group]
         else:
             return None
-        values = self._values(flat, self.param_groups[group]["rule"])
-        return Fragment(start, {kind: each[offset:][:length] for kind, each in values.items()})
+        return _Place(flat, slice(offset, offset + length), start, self._rules[group])
+
+    def fragment_of(self, parameter: Any) -> Fragment | None:
+        if not (place := self._place_of(parameter)):
+            return None
+        values = self._values(place.flat, place.rule)
+        return Fragment(place.start, {kind: each[place.span] for kind, each in values.items()})
 
     def publish_weights(self) -> None:
         if not self._stage_3:

@@ -1,11 +1,13 @@
 """What an optimizer asks of an update rule."""
 
+from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from fugaku_llm.kernels.plain import Kernels
+    from fugaku_llm.model.matrix import Matrix
 
 
 class Update(NamedTuple):
@@ -25,3 +27,19 @@ class UpdateRule(Protocol):
 
     def apply(self, update: Update, weight: "Tensor", grad: "Tensor", *state: "Tensor") -> None:
         """In place, on flat fp32 runs of values, which ZeRO may have cut anywhere."""
+
+
+class WholeMatrixRule(ABC):
+    """An `UpdateRule` that turns the gradient into a direction before `apply` gets it."""
+
+    @abstractmethod
+    def prepare(self, update: Update, grad: "Tensor", *state: "Tensor") -> None:
+        """In place, on flat runs of values."""
+
+    @abstractmethod
+    def transform(self, kernels: "Kernels", matrix: "Matrix", whole: "Tensor") -> None:
+        """In place, on what `prepare` left of one whole matrix. One rank does it."""
+
+    @abstractmethod
+    def cost(self, matrix: "Matrix") -> float:
+        """Of `transform`, in any unit."""

@@ -40,6 +40,11 @@ class Task(ABC):
         """Steps that are saved, and whose checkpoints stay however old."""
         return ()
 
+    @property
+    def trunk(self) -> str | None:
+        """Names the steps that it has in common with runs of other lengths."""
+        return None
+
     @abstractmethod
     def open(self) -> tuple[Architecture, TrainingData]: ...
 

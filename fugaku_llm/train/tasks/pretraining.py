@@ -13,12 +13,13 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.families import architecture_for
 from fugaku_llm.progress import log
-from fugaku_llm.shards.mixture import Mixture
+from fugaku_llm.shards.mixture import Annealing, Mixture
 from fugaku_llm.store import Artifact, digest_of
 from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
 from fugaku_llm.tokenizer.extension import Extension
 from fugaku_llm.train.checkpoints.index import Index
 from fugaku_llm.train.folder import RunFolder
+from fugaku_llm.train.learning_rate import LearningRateSchedule
 from fugaku_llm.train.starting_point import StartingPoint
 from fugaku_llm.train.tasks.base import Task
 
@@ -33,6 +34,8 @@ class TrainPlan(Record):
     tokenizer: Artifact
     mixture: Artifact
     start: StartingPoint | None = None
+    trunk: str | None = None
+    """Under `wsd`: runs that share it take the same steps until one of them begins to decay."""
 
     @property
     def folder(self) -> RunFolder:
@@ -51,7 +54,25 @@ class TrainPlan(Record):
             )
         rows = max(pieces, architecture.vocab_size)
         architecture = architecture.model_copy(update={"vocab_size": rows})
-        return architecture, Mixture(self.mixture, architecture.context, settings.train.seed)
+        train, context = settings.train, architecture.context
+        mixture = Mixture(self.mixture, context, train.seed)
+        if train.decay_weights:
+            stable = LearningRateSchedule.of(train, context).stable_steps or 0
+            first = self.first_sample(mixture) + stable * train.global_batch
+            mixture = Mixture(
+                self.mixture, context, train.seed, Annealing(first, train.decay_weights)
+            )
+        return architecture, mixture
+
+    def first_sample(self, mixture: Mixture) -> int:
+        """A run that continues another on the same samples goes on where that one stopped."""
+        parent = self.start.artifact.facts() if self.start else {}
+        same = "sample_order" in parent and parent["sample_order"] == _sample_order(mixture)
+        return parent["next_sample"] if same else 0
+
+
+def _sample_order(mixture: Mixture) -> str:
+    return digest_of([sample.tolist() for sample in mixture.first(_TELLING_SAMPLES)])
 
 
 @dataclass(frozen=True)
@@ -64,6 +85,10 @@ class Pretraining(Task):
     @property
     def kept_steps(self) -> tuple[int, ...]:
         return tuple(self.settings.evaluate.checkpoints)
+
+    @property
+    def trunk(self) -> str | None:
+        return self.inputs.trunk
 
     def open(self) -> tuple[Architecture, Mixture]:
         return self.inputs.open(self.settings)
@@ -78,10 +103,8 @@ class Pretraining(Task):
                 "Delete that folder, and run again to remake it."
             )
         counts = digest_of([mixture.token_counts(name).tolist() for name in mixture.source_names])
-        order = digest_of([sample.tolist() for sample in mixture.first(_TELLING_SAMPLES)])
-        # A run that continues another on the same samples goes on where that one stopped.
-        parent = self.inputs.start.artifact.facts() if self.inputs.start else {}
-        first = parent["next_sample"] if parent.get("sample_order") == order else 0
+        plain = Mixture(self.inputs.mixture, architecture.context, train.seed)
+        order, first = _sample_order(plain), self.inputs.first_sample(plain)
         steps = train.total_steps(architecture.context)
         mixture.warn_about_repeats(first + steps * train.global_batch)
         facts = {"token_counts_digest": counts, "sample_order": order, "first_sample": first}
@@ -93,7 +116,7 @@ class Pretraining(Task):
 
         model = self.settings.model
         if self.inputs.start is None:
-            return RandomWeights(architecture, self.settings.train.seed, model.init_std)
+            return RandomWeights(architecture, self.settings.train.seed, model.init_std, model.init)
         log.info("Starting from the weights of %s.", model.init_from)
         return self.inherited_weights(architecture, verify_together)
 

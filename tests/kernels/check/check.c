@@ -85,6 +85,18 @@ static void check_gemm(const fk_context *context) {
     if (g.grad_gate) expect_rows("grad_gate", g.grad_gate, &g, grad_gate);
 }
 
+static void check_symmetric_gemm(const fk_context *context) {
+    const int64_t m = random_size(200), k = random_size(60);
+    fk_product g = {.m = m, .n = m, .k = k, .c_stride = m + up_to(3), .symmetric = true};
+    g.b = g.a = random_matrix(m, k, 3), g.c = nans(extent(m, m, g.c_stride));
+    g.b.layout = g.a.layout == FK_PLAIN ? FK_TRANSPOSED : FK_PLAIN;
+    double *c = zeros(m * m);
+    reference_gemm(&g, c, zeros(m * m), zeros(m * m), zeros(m));
+    if (fk_gemm(context, &g)) fail("status", 0, 1, 0);
+    trial.tolerance = PRODUCT_TOLERANCE;
+    expect_rows("c", g.c, &g, c);
+}
+
 static void check_attention(const fk_context *context) {
     bool wide = up_to(7) == 0;
     fk_attention a = {.batch = wide ? 1 : random_size(2), .heads = wide ? 1 : 1 + up_to(2)};
@@ -99,6 +111,11 @@ static void check_attention(const fk_context *context) {
     maybe_poison(qkv, inputs);
     a.qkv = activations(qkv, inputs), a.out = activations(nans(count), count);
     a.log_sums = nans(rows), a.dropout = random_dropout(rows), trial.tolerance = ROUNDED_TOLERANCE;
+    int64_t starts[a.batch * a.time + 1];
+    const int64_t usual_length = up_to(1) ? 4 : 60;
+    for (int64_t i = 0; i < a.batch * a.time; i++)
+        starts[i] = i % a.time && up_to(usual_length) ? starts[i - 1] : i % a.time;
+    if (up_to(1)) a.starts = starts;
     double *out = zeros(count), *expected_grad = zeros(3 * count);
     reference_attention(&a, grad_out, out, expected_grad);
     if (fk_attention_forward(context, &a) || fk_attention_backward(context, &a, grad_out, grad))
@@ -240,6 +257,7 @@ int main(int argc, char **argv) {
         if (fk_cpu_supports(sets[i])) printf(" %s", sets[i]);
     printf(".\n");
     run_trials("gemm", check_gemm, 3 * trials);
+    run_trials("symmetric gemm", check_symmetric_gemm, trials / 4);
     run_trials("attention", check_attention, 2 * trials);
     run_trials("rotary", check_rotary, trials);
     run_trials("norm", check_norm, 2 * trials);

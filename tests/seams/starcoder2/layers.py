@@ -13,11 +13,11 @@ def rotated(qkv, heads):
 
 
 class RotaryBlock(Block):
-    def transform(self, x, first_sample):
+    def transform(self, x, first_sample, starts):
         kernels, ranks = self.kernels, self.ranks
         normed = ranks.enter(kernels.layer_norm(x, self.norm1_weight, self.norm1_bias))
         qkv = rotated(kernels.linear(normed, self.qkv_weight, self.qkv_bias), self.heads)
-        mixed = kernels.linear(kernels.attention(qkv, self.heads), self.out_weight)
+        mixed = kernels.linear(kernels.attention(qkv, self.heads, starts=starts), self.out_weight)
         x = x + ranks.leave(mixed) + self.out_bias
         normed = ranks.enter(kernels.layer_norm(x, self.norm2_weight, self.norm2_bias))
         widened = kernels.mlp(normed, self.up_weight, self.up_bias, self.down_weight)

@@ -22,6 +22,7 @@ static workspace lay_out(const job *j, float *scratch) {
     w.scores = TAKE(j->key_rows * j->query_stride);
     w.top = TAKE(j->query_stride), w.total = TAKE(j->query_stride);
     w.row_keys = (uint32_t *)TAKE(j->query_stride);
+    if (j->attention->starts) w.starts = TAKE(j->query_stride);
     if (j->grad_heads) w.grad_scores = TAKE(j->key_rows * j->query_stride);
     w.operands = TAKE(operand_floats(j));
     w.floats = used;
@@ -50,6 +51,8 @@ static block begin_block(const job *j, const workspace *w, int64_t head, int64_t
     if (a->dropout.keys)
         for (int64_t i = 0; i < b.lanes; i++)
             w->row_keys[i] = i < b.queries ? a->dropout.keys[b.row + b.first_query + i] : 0;
+    for (int64_t i = 0; a->starts && i < b.lanes; i++)
+        w->starts[i] = a->starts[sample * a->time + b.first_query + min(i, b.queries - 1)];
     return b;
 }
 
@@ -70,6 +73,19 @@ static void close_window(const job *j, const block *b, int64_t i, float *scores)
             float *at = scores + key * j->query_stride + lane;
             vec seeing = v_set((float)(too_late - lane));
             v_store(at, v_where_less(lane_numbers(), seeing, v_load(at), v_set(-INFINITY)));
+        }
+    }
+}
+
+/* Hides from that panel the keys of earlier documents. Starts never fall from query to query. */
+static void close_documents(const job *j, const workspace *w, const block *b, int64_t i) {
+    for (int64_t lane = i; w->starts && lane < min(b->lanes, i + PANEL); lane += LANES) {
+        const int64_t keys = min(b->keys, (int64_t)w->starts[lane + LANES - 1] - b->first_key);
+        const vec starts = v_load(w->starts + lane);
+        for (int64_t key = 0; key < keys; key++) {
+            float *at = w->scores + key * j->query_stride + lane;
+            vec position = v_set((float)(b->first_key + key));
+            v_store(at, v_where_less(position, starts, v_set(-INFINITY), v_load(at)));
         }
     }
 }
@@ -114,6 +130,7 @@ static void attend_forward(const job *j, const workspace *w, int64_t head, int64
         for (int64_t i = 0; i < b.lanes; i += PANEL) {
             score_panel(j, w, &b, i, KEYS, w->scores);
             close_window(j, &b, i, w->scores);
+            close_documents(j, w, &b, i);
             for (int64_t lane = i; lane < min(b.lanes, i + PANEL); lane += LANES)
                 update_softmax(j, w, b, lane);
             mix_panel(j, w, &b, i, VALUES, w->scores);
@@ -193,6 +210,7 @@ static void attend_backward(const job *j, const workspace *w, int64_t head, int6
         for (int64_t i = 0; i < b.lanes; i += PANEL) {
             score_panel(j, w, &b, i, KEYS, w->scores);
             close_window(j, &b, i, w->scores);
+            close_documents(j, w, &b, i);
             score_panel(j, w, &b, i, VALUES, w->grad_scores);
             for (int64_t lane = i; lane < min(b.lanes, i + PANEL); lane += LANES)
                 differentiate_softmax(j, w, b, lane);

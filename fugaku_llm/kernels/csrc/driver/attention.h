@@ -9,6 +9,7 @@ typedef struct job job;
 typedef struct {
     float *result_t, *scores, *top, *total;
     uint32_t *row_keys;
+    float *starts;      /* of each query's document, or null */
     float *grad_scores; /* backward only */
     float *operands;    /* the products' own */
     int64_t floats;

@@ -95,6 +95,8 @@ void reference_attention(const fk_attention *a, const fk_activation *grad_out, d
         int64_t t = row % a->time, head = row / a->time % a->heads;
         int64_t sample = row / a->time / a->heads;
         int64_t first = a->window && t >= a->window ? t - a->window + 1 : 0;
+        if (a->starts && a->starts[sample * a->time + t] > first)
+            first = a->starts[sample * a->time + t];
         int64_t result = ((sample * a->time + t) * a->heads + head) * size;
         const fk_activation *shared =
             a->qkv + sample * a->time * step + head / group * (group + 2) * size;

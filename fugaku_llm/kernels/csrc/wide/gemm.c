@@ -7,6 +7,7 @@
  */
 #include "../driver/epilogue.h"
 #include "../driver/grid.h"
+#include "../driver/transpose.h"
 #include "pack.h"
 #include "tile.h"
 
@@ -112,7 +113,8 @@ static void multiply_block(const plan *p, range rows, range columns, range depth
         for (int64_t i = now.begin; i < now.end; i += TILE_ROWS, t.a += p->tile_size) {
             int64_t height = min(TILE_ROWS, now.end - i);
             t.b = panels;
-            for (int64_t j = columns.begin; j < columns.end; j += PANEL) {
+            const int64_t end = g->symmetric ? min(columns.end, i + height) : columns.end;
+            for (int64_t j = columns.begin; j < end; j += PANEL) {
                 int64_t offset = i * g->c_stride + j;
                 t.c = (float *)g->c + offset;
                 t.bias = first && g->bias ? g->bias + j : NULL;
@@ -165,6 +167,14 @@ static void multiply_share(const void *argument, worker self) {
         multiply_region(p, thread_region(&cut, self.index, band), self.scratch);
 }
 
+/* Fills in the panels that lie wholly above the diagonal. */
+static void mirror_share(const void *argument, worker self) {
+    const fk_product *g = argument;
+    float *c = g->c;
+    for (int64_t j = (1 + self.index) * PANEL; j < g->n; j += self.count * PANEL)
+        transpose(c + j * g->c_stride, g->c_stride, min(PANEL, g->n - j), j, c + j, g->c_stride);
+}
+
 int fk_gemm(const fk_context *context, const fk_product *g) {
     const fk_blocks *blocks = &context->blocks;
     plan p = {.product = g, .depth = block_depth(blocks, g->k, SQUARE)};
@@ -188,5 +198,7 @@ int fk_gemm(const fk_context *context, const fk_product *g) {
     p.block_size = g->b.layout == FK_PACKED ? 0 : p.columns / PANEL * panel_size(p.depth);
     int64_t packed = p.block_size + 2 * p.strip_size;
     int64_t threads = threads_for(context, g->m * g->n * (g->k / LANES + 1));
-    return run_workers(threads, packed + round_up(p.strip_rows, LANES), multiply_share, &p);
+    int status = run_workers(threads, packed + round_up(p.strip_rows, LANES), multiply_share, &p);
+    if (status || !g->symmetric) return status;
+    return run_workers(threads_for(context, g->m * g->n), 0, mirror_share, g);
 }

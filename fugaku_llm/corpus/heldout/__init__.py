@@ -1,0 +1,1 @@
+"""Which text is kept from training, to score the model on."""

@@ -1,0 +1,89 @@
+"""Reads what each run of a sweep came to."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from fugaku_llm.dag.plan import Plan
+from fugaku_llm.dag.sweep import has_diverged
+from fugaku_llm.evaluate.table import COLUMNS, SCORES
+from fugaku_llm.report.settings import without_secrets
+from fugaku_llm.report.training import Training
+from fugaku_llm.store import read_json
+from fugaku_llm.train.folder import RunFolder
+from fugaku_llm.train.metrics import read_metrics
+
+SEED = "train.seed"
+MEAN = "all held-out text"
+
+
+def shown(value: Any, key: str) -> str:
+    value = without_secrets(value, key)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class Run:
+    values: dict[str, Any]
+    plan: Plan
+
+    @property
+    def name(self) -> str:
+        return self.plan.settings.name
+
+    @property
+    def setting(self) -> tuple[str, ...]:
+        """Its values but for the seed."""
+        return tuple(shown(value, key) for key, value in self.values.items() if key != SEED)
+
+    @cached_property
+    def training(self) -> Training | None:
+        folder = self.plan.train.folder
+        return Training.read(folder) if read_metrics(folder.metrics, last=1) else None
+
+    @cached_property
+    def divergence(self) -> dict[str, Any] | None:
+        """The `step` at which it ended, and `how`. A loss may also blow up and stay finite."""
+        for node in self.plan.nodes():
+            if node.run and has_diverged(node):
+                return RunFolder(node.artifact.path).divergence()
+        if self.training and (end := self.training.last_losses.mean()) > self._blown_up():
+            start = self.training.metrics.loss.iloc[0]
+            how = f"The loss rose from {start:.3g} to {end:.3g}."
+            return {"step": self.training.steps, "how": how}
+        return None
+
+    def _blown_up(self) -> float:
+        """From trained weights, one batch's loss may well be half as much again as the first's."""
+        assert self.training
+        return float(self.training.metrics.loss.iloc[0]) * (2 if self.plan.train.start else 1.05)
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """Its `scores.csv`. A diverged run has one row, which says so and gives the step."""
+        if self.divergence:
+            return pd.DataFrame(
+                [["train", "diverged", self.divergence["step"], None, None]], columns=COLUMNS
+            ).astype({"value": float, "stderr": float, "baseline": float})
+        table = self.plan.scores.table if self.plan.scores else self.plan.evaluation
+        return pd.read_csv(table.path / SCORES, converters={"task": str, "metric": str})
+
+    def headline(self) -> dict[tuple[str, str], float]:
+        """By task and metric: held-out bits per byte with their mean, and each benchmark's."""
+        rows = self.scores[
+            ~self.scores.task.str.startswith("heldout/") | (self.scores.metric != "loss")
+        ]
+        found = {(row.task, row.metric): row.value for row in rows.itertuples()}
+        bits = [value for (task, _), value in found.items() if task.startswith("heldout/")]
+        return ({(MEAN, "bits_per_byte"): sum(bits) / len(bits)} if len(bits) > 1 else {}) | found
+
+    def heldout_texts(self) -> dict[str, str]:
+        """What identifies each source's held-out text."""
+        found = {source.name: source.content for source in self.plan.tokens.sources}
+        for source in self.plan.corpus.sources:
+            records = (read_json(source.part_record(part)) for part in range(source.parts))
+            found[source.name] = "".join(record["valid"]["digest"] for record in records)
+        return found
