@@ -83,14 +83,14 @@ def _describe(run: dict[str, Any]) -> str:
 
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
-    parser.add_argument("name", nargs="?", help="one run; by default all in this folder")
+    parser.add_argument("name", nargs="?", help="one run or sweep; by default all in this folder")
     parser.add_argument("--json", action="store_true", help="print JSON")
     arguments = parser.parse_args(words)
     names = run_names()
     if arguments.name is not None:
-        if arguments.name not in names:
+        of_sweep = [name for name in names if name.startswith(f"{arguments.name}_")]
+        if not (names := [arguments.name] if arguments.name in names else of_sweep):
             raise no_such_run(arguments.name)
-        names = [arguments.name]
     runs = [_status(record) for name in names if (record := read_run(name))]
     if arguments.json:
         print(json.dumps({"runs": runs}, ensure_ascii=False, indent=1))

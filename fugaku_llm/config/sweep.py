@@ -11,7 +11,8 @@ from fugaku_llm.config.base import KeyProblem
 from fugaku_llm.config.merging import merge
 from fugaku_llm.errors import suggest
 
-_MOST_RUNS = 1000
+# The driver keeps two locks open for each run, and 1,024 open files is a usual limit.
+_MOST_RUNS = 256
 _SHARED = ("name", "site", "sweep")
 
 

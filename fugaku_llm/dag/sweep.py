@@ -69,10 +69,11 @@ def _as_understood(variant: Variant) -> dict[str, Any]:
     """Such as 0.001 for the text 1e-3. Lists and sections stay as they were typed."""
     values = {}
     for key, typed in variant.values.items():
-        node, path = variant.settings.model_dump(mode="json"), path_of(key)
+        node: Any = variant.settings.model_dump(mode="json")
+        path = path_of(key)
         while path and isinstance(node, dict | list):
             step, path = find_item(node, path) if isinstance(node, list) else (path[0], path[1:])
-            node = node[step] if isinstance(node, list) else node.get(step)  # type: ignore[index]
+            node = node[step] if isinstance(node, list) else node.get(step)
         values[key] = typed if node is None or isinstance(node, dict | list) else node
     return values
 

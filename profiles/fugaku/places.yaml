@@ -47,3 +47,4 @@ rules:
   write_cards:          {place: login}
   write_gguf:           {place: node, hours: 6, holds: export}
   write_report:         {place: node, hours: 1, gib: 2}
+  write_sweep:          {place: login}

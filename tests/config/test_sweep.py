@@ -80,7 +80,7 @@ def test_a_later_file_ends_a_sweep_or_one_of_its_keys():
         ("sources.cod.weight: [1]", "Did you mean 'code'"),
         ("name: [a, b]", "same for all runs"),
         ("- train.lr", "expected keys with lists"),
-        (f"train.seed: {list(range(1001))}", "1,001 runs"),
+        (f"train.seed: {list(range(257))}", "257 runs"),
     ],
     ids=lambda text: text[:25],
 )

@@ -1,5 +1,5 @@
 def needed_for(output):
-    return lambda wildcards: ancient(GRAPH.corpus_inputs(output.format(**wildcards)))
+    return lambda wildcards: ancient(DRIVER.graph.corpus_inputs(output.format(**wildcards)))
 
 
 # Local, because compute nodes often have no network.
@@ -68,7 +68,7 @@ rule hold_out:
 
 rule split_part:
     input:
-        lambda wildcards: ancient(GRAPH.heldout_for(wildcards.digest)),
+        lambda wildcards: ancient(DRIVER.graph.heldout_for(wildcards.digest)),
     output:
         "store/corpus-{digest}/{part}.json",
     log:
@@ -83,7 +83,7 @@ rule split_part:
 # Local, so that its counts and warnings reach the user's terminal. A sweep may have several.
 for number, (records, manifests) in enumerate(GRAPH.summaries()):
 
-    rule:
+    rule summarize_corpus:
         name:
             "summarize_corpus" + (f"_{number + 1}" if number else "")
         input:

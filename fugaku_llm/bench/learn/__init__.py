@@ -92,15 +92,16 @@ def run(arguments: Namespace) -> BenchResult:
     if times[ours].isna().any(axis=None):
         raise UserError(f"The modern recipe did not reach the target:\n{table.to_string()}")
     peers = [name for name in (OLD, TUNED, *extras["lean"]) if name in times]
+    speedups = _ratios({peer: over(peer, MODERN) for peer in peers})
     facts = compute.machine_facts(arguments.threads, description, library.measure_peak()) | {
         "products": library.number_format,
         "method": _METHOD,
-        "speedup_over": _ratios({peer: over(peer, MODERN) for peer in peers}),
+        "speedup_over": speedups,
         "speedup_in_fp32_over": _ratios({peer: over(peer, ours[-1]) for peer in peers}),
     }
     if TUNED in others:
         facts["tuned_lr"] = course.tuned_lr
-    return BenchResult(table, min(facts["speedup_over"].values()), facts=facts)
+    return BenchResult(table, min(speedups.values()), facts=facts)
 
 
 def _ratios(found: dict[str, float]) -> dict[str, float]:

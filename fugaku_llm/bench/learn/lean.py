@@ -73,7 +73,7 @@ class LeanTrainer:
                 part = (values if piece.rows is None else values[piece.rows]).squeeze(1)
                 self._model.weights[piece.name.replace(".", "-")] = weight = nn.Parameter(part)
                 groups.setdefault(matrix.group, []).append(weight)
-        options = {"weight_decay": train.weight_decay, "momentum": train.momentum}
+        options: dict[str, Any] = {"weight_decay": train.weight_decay, "momentum": train.momentum}
         muon = torch.optim.Muon(groups.pop("blocks"), **options, adjust_lr_fn="match_rms_adamw")
         others: list[dict[str, Any]] = []
         for group, weights in groups.items():

@@ -62,7 +62,11 @@ class Search(ExitStack):
     def _score(self, course: Course, name: str, steps: int, seed: int) -> float:
         """Kept in the store, so that a benchmark that was stopped goes on."""
         settings = course.settings(name, steps, seed)
-        work = [settings.model.identity(), settings.train.identity(), course.data.mixture.digest]
+        work: list[Any] = [
+            settings.model.identity(),
+            settings.train.identity(),
+            course.data.mixture.digest,
+        ]
         work += [name.startswith(LEAN), course.products(name), describe_software("torch")]
         note = STORE / "learn" / f"{digest_of(work)}.json"
         with suppress(UserError, OSError):

@@ -37,7 +37,7 @@ def differences(runs: Sequence[Run]) -> Iterator[tuple[str, str, pd.DataFrame]]:
             by_seed = scores.setdefault(key, {}).setdefault(run.setting, {})
             by_seed[run.plan.settings.train.seed] = value
     for (task, metric), settings in scores.items():
-        rows, first = [], pd.Series(next(iter(settings.values())), dtype=float)
+        rows, first = list[dict[str, Any]](), pd.Series(next(iter(settings.values())), dtype=float)
         for setting, by_seed in settings.items():
             values = pd.Series(by_seed, dtype=float)
             row = {

@@ -47,7 +47,8 @@ class DeepSpeedZero(Optimizer):
 
     def _gradients_in(self, flat: Any) -> dict[Any, Tensor]:
         places = ((parameter, self._place_of(parameter)) for parameter in self._parameters)
-        return {p: flat.grad[place.span] for p, place in places if place and place.flat is flat}
+        grad = flat.grad
+        return {p: grad[place.span] for p, place in places if place and place.flat is flat}
 
     def begin_step(self) -> float:
         return self._zero.loss_scale
