@@ -3,7 +3,7 @@
 import argparse
 
 from fugaku_llm.dag.pruning import bytes_freed, prune, survey
-from fugaku_llm.dag.records import no_such_run, run_names
+from fugaku_llm.dag.records import no_such_run, runs_called
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import STORE
 from fugaku_llm.units import size_text
@@ -12,7 +12,7 @@ from fugaku_llm.units import size_text
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument("--delete", action="store_true", help="delete; without it, only list")
     parser.add_argument(
-        "--forget", action="append", default=[], metavar="NAME", help="give up this run"
+        "--forget", action="append", default=[], metavar="NAME", help="give up this run or sweep"
     )
     parser.add_argument(
         "--old-weights",
@@ -22,9 +22,10 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     arguments = parser.parse_args(words)
     if not (STORE / "plans").is_dir():
         raise UserError("Nothing has run in this folder. Go to the one that holds store/.")
-    forget, names = sorted(set(arguments.forget)), run_names()
-    for name in set(forget) - set(names):
+    called = {name: runs_called(name) for name in arguments.forget}
+    for name in (name for name, runs in called.items() if not runs):
         raise no_such_run(name)
+    forget = sorted({*called, *(run for runs in called.values() for run in runs)})
 
     if arguments.delete:
         found, sizes = prune(forget=forget, old_weights=arguments.old_weights)

@@ -8,7 +8,14 @@ from typing import Any
 
 from tqdm import tqdm
 
-from fugaku_llm.dag.records import RunRecord, no_such_run, read_run, run_lock_file, run_names
+from fugaku_llm.dag.records import (
+    RunRecord,
+    no_such_run,
+    read_run,
+    run_lock_file,
+    run_names,
+    runs_called,
+)
 from fugaku_llm.store.locks import is_held
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.metrics import read_metrics
@@ -86,11 +93,9 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument("name", nargs="?", help="one run or sweep; by default all in this folder")
     parser.add_argument("--json", action="store_true", help="print JSON")
     arguments = parser.parse_args(words)
-    names = run_names()
-    if arguments.name is not None:
-        of_sweep = [name for name in names if name.startswith(f"{arguments.name}_")]
-        if not (names := [arguments.name] if arguments.name in names else of_sweep):
-            raise no_such_run(arguments.name)
+    names = run_names() if arguments.name is None else runs_called(arguments.name)
+    if arguments.name is not None and not names:
+        raise no_such_run(arguments.name)
     runs = [_status(record) for name in names if (record := read_run(name))]
     if arguments.json:
         print(json.dumps({"runs": runs}, ensure_ascii=False, indent=1))

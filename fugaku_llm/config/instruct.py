@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from fugaku_llm.config.base import Count, KeyProblem, Name, Positive, Section, Share, Text
+from fugaku_llm.config.merging import merge
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.sources import SourceSettings, Texts
 from fugaku_llm.config.train import DECAY_KEYS, TrainSettings
@@ -111,7 +112,7 @@ class InstructSettings(Section):
     def training(self, pretraining: TrainSettings) -> TrainSettings:
         """Pretraining's settings under a schedule of their own. Epochs are not yet steps."""
         inherited = pretraining.model_dump(exclude=_NOT_INHERITED) | {"lr": pretraining.lr / 10}
-        return TrainSettings.model_validate(inherited | self.train)
+        return TrainSettings.model_validate(merge(inherited, self.train))
 
     def layout(self, pretraining: ParallelSettings) -> ParallelSettings:
         # Another number of ranks forms another torus, and other stages hold other layers.

@@ -134,14 +134,14 @@ def _validated(config: dict[str, Any], places: Mapping[tuple, str]) -> Settings:
 def _under_recipe(config: dict[str, Any], places: Mapping[tuple, str]) -> Settings:
     given = config
     if config.get("recipe") == "modern":
-        config = merge(recipe.choices(config), config)
+        config = recipe.under(recipe.choices(config), config)
         # `min_lr` can be judged only once the rate is known.
         draft = (
             merge(config, {"train": {"min_lr": None}})
             if isinstance(config["train"], dict)
             else config
         )
-        config = merge(recipe.rates(_validated(draft, places)), config)
+        config = recipe.under(recipe.rates(_validated(draft, places)), config)
     settings = _validated(config, places)
     for section in ("corpus", "model", "train"):
         filled = (config.get(section) or {}).keys() - (given.get(section) or {}).keys()

@@ -88,6 +88,8 @@ def _with(node: Any, path: list[str], value: Any) -> Any:
         if isinstance(item, str):
             item = {"use": item}
         return [*node[:number], _with(item, rest, value) if rest else value, *node[number + 1 :]]
+    if node is None and path[0].isdecimal():
+        raise LookupError("the config has no such list. Write it out there, or sweep whole lists.")
     if not isinstance(node := {} if node is None else node, Mapping):
         raise LookupError(f"'{path[0]}' stands below a key that holds a plain value.")
     key, *rest = path

@@ -10,7 +10,9 @@ from fugaku_llm.config.stages import BUILT_IN_STAGES, CorpusSettings
 from fugaku_llm.corpus.corrections import resolve_corrected, wrong_steps
 from fugaku_llm.corpus.records import SPLITS, CleanSource, CorpusPlan, HeldOut, Pass, Search, Step
 from fugaku_llm.corpus.sources import ResolvedSource, resolve_validation
+from fugaku_llm.corpus.sources.files import paths_of
 from fugaku_llm.corpus.stages.bind import BoundStage, bind_stages
+from fugaku_llm.errors import UserError
 from fugaku_llm.store import Artifact, digest_of
 from fugaku_llm.store.corrections import Corrections
 
@@ -61,7 +63,19 @@ def plan_corpus(settings: Settings, corrections: Corrections | None = None) -> C
         wrong := wrong_steps(plan := _plan(settings, sources, corrected), corrections) - corrected
     ):
         corrected |= wrong
+    _refuse_training_on_validation(plan)
     return plan
+
+
+def _refuse_training_on_validation(plan: CorpusPlan) -> None:
+    held = {p: s.name for s in plan.sources if s.validation for p in paths_of(s.validation)}
+    for source in plan.sources:
+        if held and source.settings.type == "files":
+            for path in sorted(held.keys() & paths_of(source.resolved)):
+                raise UserError(
+                    f"Source '{source.name}' would train on {path}, which is in the `valid` of "
+                    f"'{held[path]}'. Narrow its `path`, or move the file."
+                )
 
 
 def _plan(
@@ -82,9 +96,13 @@ def _plan(
     rule = [share, most_bytes, _VERSIONS["heldout"], *(["original"] if by_original else [])]
     validations = [resolve_validation(c.settings) if c.settings.valid else None for c in chains]
     options = settings.corpus.identity(only=("heldout_apart", "heldout_passages")) if share else {}
-    options |= {f"valid {n}": each.identity for n, each in enumerate(validations) if each}
+    options |= {f"valid {n}": True for n, each in enumerate(validations) if each}
     content = digest_of([survivors, *rule, *([options] if options else [])])
-    heldout = Artifact.of("heldout", _LAYOUT, content=content, parts=[c.parts for c in chains])
+    # Editing validation files leaves the training text, and so the tokenizer and the run, alone.
+    valid = [each.identity for each in validations if each] or None
+    heldout = Artifact.of(
+        "heldout", _LAYOUT, content=content, parts=[c.parts for c in chains], valid=valid
+    )
     names = [chain.settings.name for chain in chains]
     sources = [
         CleanSource(

@@ -44,8 +44,6 @@ from fugaku_llm.train.starting_point import pin_starting_point
 
 FROZEN_PLAN = "frozen_plan"
 """The key by which a queued job's config names the driver's plan."""
-_OF_THE_DEFAULT_RUN = {"site", "parallel", "corrections"}
-"""With any other key on the command line, the config is the user's own."""
 
 
 @contextmanager
@@ -141,7 +139,7 @@ class Driver:
                 self._read_plans(Path(config[FROZEN_PLAN]))
             else:
                 self._make_plans(config, files, profile, standalone)
-            self.graph = Graph(self.plans, swept=self.sweep is not None)
+            self.graph = Graph(self.plans, swept=self.sweep is not None, main=main)
             self.placement = SweepPlacement(profile, self.graph) if profile else None
         self._results = {node.name: node.artifact for node in self.plans[0].nodes() if node.name}
         if self.sweep:
@@ -164,8 +162,8 @@ class Driver:
         here, in_earnest = Path.cwd(), self._main and not self._dry_run
         files = [f.relative_to(here) if f.is_relative_to(here) else f for f in map(Path, files)]
         overrides = overrides_in(config, files)
-        if standalone and not files and overrides.keys() <= _OF_THE_DEFAULT_RUN:
-            files = default_run_files()
+        if standalone and not files:
+            files = default_run_files(overrides)
         variants = load_variants(files, overrides)
         name, site = variants[0].settings.name, variants[0].settings.site
         if swept := bool(variants[0].values):
@@ -180,7 +178,9 @@ class Driver:
                 slurm_plugin.outwait_earlier_jobs(site.poll_seconds)
         self.plans = [Plan.of(variant.settings) for variant in variants]
         stored = {plan.write(): plan for plan in self.plans}
-        self._records = [updated_record(plan, file) for file, plan in stored.items()]
+        self._records = [
+            updated_record(plan, file, name if swept else None) for file, plan in stored.items()
+        ]
         self.sweep = Sweep.of(name, [each.values for each in variants], stored) if swept else None
         self.plan_file = self.sweep.write() if self.sweep else next(iter(stored))
         for file in stored if in_earnest else ():
@@ -236,7 +236,9 @@ class Driver:
         for plan in self.plans:
             refresh_results(plan)
         if self.sweep:
-            show(self.sweep.name, [Node("write_sweep", self.sweep.artifact, shown_under="")])
+            # A single run that had this name before keeps its model and its scores.
+            page = Node("write_sweep", self.sweep.artifact, shown_under="")
+            show(self.sweep.name, [page], page.artifact.stage)
 
     def start(self) -> None:
         shutil.rmtree(failure_folder(self.plan_file), ignore_errors=True)

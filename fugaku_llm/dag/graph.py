@@ -20,8 +20,9 @@ _BEFORE_TRAINING = STAGE_TARGETS[: STAGE_TARGETS.index("train")]
 
 
 class Graph:
-    def __init__(self, plans: Sequence[Plan], *, swept: bool) -> None:
-        self.plans, self.swept = plans, swept
+    def __init__(self, plans: Sequence[Plan], *, swept: bool, main: bool = True) -> None:
+        """A queued job's own Snakemake is not the `main` one, and must wait for no other run."""
+        self.plans, self.swept, self._main = plans, swept, main
         self._nodes = [plan.nodes() for plan in plans]
         self._by_rule: dict[str, dict[str, Node]] = defaultdict(dict)
         self._plan_of: dict[str, Plan] = {}
@@ -65,7 +66,7 @@ class Graph:
         return lambda wildcards: self._awaited(self._node(rule, wildcards))
 
     def _awaited(self, node: Node) -> list[Path]:
-        shorter = self._shorter_run(node) if node.rule == "pretrain" else None
+        shorter = self._shorter_run(node) if self._main and node.rule == "pretrain" else None
         return [*node.awaited(), *([ending_of(shorter.train.artifact)] if shorter else [])]
 
     def _shorter_run(self, node: Node) -> Plan | None:

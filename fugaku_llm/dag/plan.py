@@ -79,6 +79,8 @@ class Plan(Record):
         corpus = plan_corpus(settings, corrections)
         tokens = plan_tokens(settings, corpus, start.artifact if start else None, corrections)
         train = plan_training(settings, tokens.tokenizer, tokens.mixture, start)
+        if valid := [source.validation.identity for source in corpus.sources if source.validation]:
+            train = train.model_copy(update={"validation": digest_of(valid)})
         export = name_export(train=train.artifact.digest)
         evaluation = name_heldout(settings, train, export)
         instruct = plan_instruct(settings, train, export, corrections)

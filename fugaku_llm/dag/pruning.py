@@ -155,7 +155,7 @@ def _forget(name: str) -> None:
     for parent, _, _ in os.walk(RESULTS / name, topdown=False):
         with suppress(OSError):
             Path(parent).rmdir()
-    run_lock_file(name).with_suffix(".json").unlink()
+    run_lock_file(name).with_suffix(".json").unlink(missing_ok=True)
 
 
 def _needs(plans: list[_StoredPlan]) -> set[Path]:

@@ -1,5 +1,6 @@
 """Which stages each named run stands for, so that `status` needs no config."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,6 +29,7 @@ class RunRecord(Record):
     """Training runs that this name stood for before, the latest first."""
     corrections: list[str] = []
     """Why stored work is done again."""
+    sweep: str | None = None
 
     @property
     def train(self) -> RunFolder:
@@ -47,12 +49,18 @@ def run_names() -> list[str]:
     return sorted(path.stem for path in _RUNS.glob("*.json"))
 
 
+def runs_called(name: str) -> list[str]:
+    """The run of that name, and those of the sweep of that name."""
+    records = (read_run(each) for each in run_names() if each.startswith(name))
+    return [record.name for record in records if record and name in (record.name, record.sweep)]
+
+
 def no_such_run(name: str) -> UserError:
     hint = suggest(name, names) if (names := run_names()) else "Nothing has run in this folder."
     return UserError(f"There is no run named '{name}'. {hint}")
 
 
-def updated_record(plan: Plan, plan_file: Path) -> RunRecord:
+def updated_record(plan: Plan, plan_file: Path, sweep: str | None = None) -> RunRecord:
     """The run's name pointed at this plan. Warns if that leaves trained weights behind."""
     record = RunRecord(name=plan.settings.name, stages=target_files(plan.nodes()), plan=plan_file)
     try:
@@ -74,20 +82,25 @@ def updated_record(plan: Plan, plan_file: Path) -> RunRecord:
             "set `corrections: false`" if corrected else "undo the change",
             earlier[0],
         )
-    return record.model_copy(update={"earlier": earlier, "corrections": plan.corrections})
+    return record.model_copy(
+        update={"earlier": earlier, "corrections": plan.corrections, "sweep": sweep}
+    )
 
 
 def write_run(record: RunRecord) -> None:
     write_json(_RUNS / f"{record.name}.json", record.model_dump(mode="json"))
 
 
-def default_run_files() -> list[Path]:
-    """The default run's config. One that began in this folder without a recipe stays as it was."""
+def default_run_files(overridden: Collection[str] = ()) -> list[Path]:
+    """What stands in for a config file when none is given: the default run's, or nothing.
+
+    A default run that has begun here keeps its recipe. Otherwise, keys on the command line that do
+    more than place the run are a user's own config.
+    """
+    modern = set(overridden) <= {"site", "parallel", "corrections"}
     with suppress(UserError, OSError, KeyError):
-        before = read_run(read_config(DEFAULT_CONFIG)["name"])
-        if before and not (before.plan and "recipe" in read_json(before.plan)["settings"]):
-            log.info(
-                "The default run here has the recipe `fugaku`. To change: --config recipe=modern"
-            )
-            return []
-    return [DEFAULT_CONFIG]
+        if "name" not in overridden and (before := read_run(read_config(DEFAULT_CONFIG)["name"])):
+            modern = bool(before.plan and "recipe" in read_json(before.plan)["settings"])
+    if not modern and "recipe" not in overridden:
+        log.info("This run has the recipe `fugaku`. For the faster one: --config recipe=modern")
+    return [DEFAULT_CONFIG] if modern else []

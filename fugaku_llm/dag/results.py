@@ -14,14 +14,15 @@ def results_folder(plan: Plan) -> Path:
     return RESULTS / plan.settings.name
 
 
-def _relink(folder: Path, links: dict[str, Path]) -> None:
+def _relink(folder: Path, links: dict[str, Path], stage: str) -> None:
     store = STORE.resolve()
     wanted = {folder / name: store / target.relative_to(STORE) for name, target in links.items()}
     for parent, folders, files in os.walk(folder, topdown=False):
         for path in (Path(parent, name) for name in (*folders, *files)):
             if path.is_symlink():
                 target = Path(os.path.normpath(path.parent / path.readlink()))
-                if target != wanted.get(path) and (path in wanted or target.is_relative_to(store)):
+                ours = str(target).startswith(f"{store}/{stage}")
+                if target != wanted.get(path) and (path in wanted or ours):
                     path.unlink()
             elif path.is_dir() and not any(path.iterdir()):
                 path.rmdir()
@@ -39,9 +40,10 @@ def refresh_results(plan: Plan) -> None:
     show(plan.settings.name, plan.nodes())
 
 
-def show(name: str, nodes: list[Node]) -> None:
+def show(name: str, nodes: list[Node], stage: str = "") -> None:
+    """With a `stage`, links to the results of others stay."""
     (folder := RESULTS / name).mkdir(parents=True, exist_ok=True)
     with FileLock(STORE / "locks" / f"results-{name}.lock") as lock:
         lock.acquire(wait=True)
         links = {name: file for node in nodes for name, file in node.shown().items()}
-        _relink(folder.resolve(), links)
+        _relink(folder.resolve(), links, stage)

@@ -72,8 +72,13 @@ def _as_understood(variant: Variant) -> dict[str, Any]:
         node: Any = variant.settings.model_dump(mode="json")
         path = path_of(key)
         while path and isinstance(node, dict | list):
-            step, path = find_item(node, path) if isinstance(node, list) else (path[0], path[1:])
-            node = node[step] if isinstance(node, list) else node.get(step)
+            try:
+                step, path = (
+                    find_item(node, path) if isinstance(node, list) else (path[0], path[1:])
+                )
+                node = node[step]
+            except LookupError:  # The value has renamed its item.
+                node = None
         values[key] = typed if node is None or isinstance(node, dict | list) else node
     return values
 
@@ -93,6 +98,10 @@ def _label(values: dict[str, Any], everyone: list[dict[str, Any]]) -> str:
 
 def named(variants: Sequence[Variant]) -> Iterator[Variant]:
     """Each under a name that tells its values, such as `study_lr-0.001_seed-2`."""
+    if len({frozenset(variant.settings.evaluate.checkpoints) for variant in variants}) > 1:
+        raise UserError(
+            "sweep: evaluate.checkpoints cannot vary. List all its steps outside the sweep."
+        )
     everyone = [_as_understood(variant) for variant in variants]
     for text, uses in Counter(json.dumps(values) for values in everyone).items():
         if uses > 1:

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.progress import Progress
 from fugaku_llm.shards.mixture import Mixture
 from fugaku_llm.shards.stream import TokenStream
-from fugaku_llm.store import STORE, read_json, write_json
+from fugaku_llm.store import STORE, digest_of, read_json, write_json
 
 RUN_TOKENS = 20
 _MOST_TOKENS = 1 << 22
@@ -20,20 +21,21 @@ _READ_TOKENS, _HASHED_TOKENS = 1 << 22, 1 << 16
 Facts = dict[str, dict[str, Any]]
 
 
-def describe_heldout(mixture: Mixture, threads: int) -> Facts:
+def describe_heldout(mixture: Mixture, samples: int, threads: int) -> Facts:
     """By source: its `documents`, the share of the `largest`, and the `overlap` with training.
 
-    That is the share of its tokens which lie in a run of twenty that any source trains on. It takes
-    a pass over all shards, so runs on the same data share the answer.
+    That is the share of its tokens which lie in a run of twenty that also stands in a source on
+    which the run of `samples` draws. It takes a pass over their shards, so runs share the answer.
     """
-    note = STORE / "overlaps" / f"{mixture.digest}.json"
+    drawn = [bool(samples and share) for share in mixture.shares(samples)]
+    note = STORE / "overlaps" / f"{digest_of([mixture.name, drawn])}.json"
     with suppress(UserError, OSError, KeyError):
         return dict(read_json(note)["sources"])
     streams = {name: s for name in mixture.source_names if (s := mixture.heldout(name))}
     tokens = {name: stream.read(0, _MOST_TOKENS) for name, stream in streams.items()}
     runs = {name: _runs(ids) for name, ids in tokens.items()}
     needles = Needles(np.concatenate([np.empty(0, np.uint64), *runs.values()]))
-    trained = _found_in(mixture.streams, needles, threads)
+    trained = _found_in(list(compress(mixture.streams, drawn)), needles, threads)
     facts = {}
     for name, ids in tokens.items():
         starts = trained[needles.hashes.searchsorted(runs[name])]

@@ -16,14 +16,19 @@ _SAMPLE_TOKENS = 80
 
 
 def score_model(
-    settings: EvaluateSettings, export: Artifact, mixture: Mixture, target: Artifact, threads: int
+    settings: EvaluateSettings,
+    export: Artifact,
+    mixture: Mixture,
+    target: Artifact,
+    threads: int,
+    trained_samples: int = 1,
 ) -> None:
     torch.set_num_threads(threads)
     model, tokenizer = load_scorer(export.path, threads), load_tokenizer(export.path)
     scores = score_heldout(model, tokenizer, mixture, settings.heldout_tokens)
     del model  # Transformers writes the samples, and memory may not hold both.
     write_rows(target.path / SCORES, scores.to_dict("records"), COLUMNS)
-    about = describe_heldout(mixture, threads)
+    about = describe_heldout(mixture, trained_samples, threads)
     rows = [row | about[row["task"].removeprefix("heldout/")] for row in scores.to_dict("records")]
     write_rows(target.path / HELDOUT, rows, [*COLUMNS, *HELDOUT_FACTS])
     model, samples = load_model(export.path), []

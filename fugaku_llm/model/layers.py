@@ -35,8 +35,8 @@ class Blueprint:
     dropout: float = 0.0
     seed: int = 0
     z_loss: float = 0.0
-    opening_token: int | None = None
-    """If given, it begins a document, whose tokens see no earlier one."""
+    boundaries: tuple[int, ...] = ()
+    """Tokens that begin a document, which then sees no earlier one."""
 
     @cached_property
     def _matrices(self) -> Matrices:
@@ -133,14 +133,14 @@ class Block(Layer):
         transform = self.transform
         if self.recompute and self.training:
             transform = partial(_recomputed, transform)
-        opening = self.blueprint.opening_token
-        starts = None if opening is None else document_starts(targets, opening)
+        boundaries = self.blueprint.boundaries
+        starts = document_starts(targets, boundaries) if boundaries else None
         return transform(x, first_sample, starts), targets, first_sample
 
 
-def document_starts(targets: Tensor, opening: int) -> Tensor:
+def document_starts(targets: Tensor, boundaries: tuple[int, ...]) -> Tensor:
     """Where each input's document begins. Later stages have only the targets to tell from."""
-    opened = nn.functional.pad(targets[:, :-1] == opening, (1, 0))
+    opened = nn.functional.pad(torch.isin(targets[:, :-1], targets.new_tensor(boundaries)), (1, 0))
     return (opened * torch.arange(targets.shape[1], device=targets.device)).cummax(1).values
 
 

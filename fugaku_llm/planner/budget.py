@@ -86,7 +86,12 @@ class Budget:
         unset = dict.fromkeys(("kv_heads", "head_size", "mlp"))
         common = {
             "recipe": self.load({}).recipe,
-            "train": {"global_batch": batch, "micro_batch": None, "threads": threads},
+            "train": {
+                "global_batch": batch,
+                "micro_batch": None,
+                "threads": threads,
+                "min_lr": None,
+            },
             "parallel": {"tensor": 1, "pipeline": 1, "data": 1, "recompute": False, "shape": None},
         }
         sizes = [merge(common, {"model": unset | shape}) for shape in _shapes()]
@@ -130,6 +135,14 @@ class Budget:
         best, fit = choices[0], self.fit
         model, tokens, interval = best.estimate.work.architecture, best.estimate.tokens, None
         notes = [f"To read no text more than four times, the sources need {tokens // 4:,} tokens."]
+        if (
+            self.work.train.lr == best.estimate.work.train.lr
+            and model.hidden != self.work.architecture.hidden
+        ):
+            notes.append(
+                "train.lr does not follow the width here: retune it, or leave it to "
+                "`recipe: modern`."
+            )
         if fit:
             size = weights_in_products(model)
             interval = fit.band(size, tokens).tolist()

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
+from fugaku_llm.config.recipe import as_config
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.store import digest_of
 
@@ -25,9 +26,9 @@ def settings_of(plan: Plan, *, defaults: bool) -> dict[str, Any]:
         for key, values in plan.train.folder.facts().settings.items()
         if key in ("train", "parallel")
     }
-    content = settings.model_copy(update=trained).model_dump(
-        mode="json", exclude={"site"}, exclude_defaults=not defaults
-    )
+    settings = settings.model_copy(update=trained)
+    content = settings.model_dump(mode="json") if defaults else as_config(settings)
+    content.pop("site", None)
     for owner in (content, *content["sources"]):
         if owner.get("stages"):
             owner["stages"] = [s["use"] if len(s) == 1 else s for s in owner["stages"]]

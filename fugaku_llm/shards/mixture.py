@@ -92,7 +92,7 @@ class Mixture:
         self.tokenizer_checksum: str = facts["tokenizer_checksum"]
         self.vocab_size: int = facts["vocab_size"]
         self.eos_id: int = facts["eos_id"]
-        self.digest = artifact.digest
+        self.name = artifact.path.name
         self._artifact, self._context, self._seed = artifact, context, seed
         self._sources = [ShardedSource.model_validate(source) for source in facts["sources"]]
         self.source_names = [source.name for source in self._sources]

@@ -56,6 +56,7 @@ def join_trunk(
 ) -> None:
     """Link in the latest checkpoint that serves, and before it those of the `kept` steps."""
     write_json(folder.path / _TRUNK, {"trunk": trunk, "stable_steps": stable})
+    stable = min(stable, facts.steps - 1)  # A run checks and scores its own last step.
     done, shared = max(folder.checkpoints(), default=0), _shared_checkpoints(trunk, facts, stable)
 
     def take(step: int) -> bool:

@@ -47,7 +47,7 @@ class Loop:
             settings.model.dropout,
             uneven=self._data.uneven,
             instruction_set=self._products,
-            opening_token=self._opening_token() if settings.train.document_mask else None,
+            boundaries=self._boundaries() if settings.train.document_mask else (),
         )
         # A longer run goes on from the last stable step.
         stable = self._trainer.schedule.stable_steps if task.trunk else None
@@ -76,8 +76,9 @@ class Loop:
             lock.acquire(wait=True)
         self._task.folder.remove_drafts()
 
-    def _opening_token(self) -> int:
-        return from_rank_zero(lambda: load_tokenizer(self._task.folder.tokenizer).roles.opening)
+    def _boundaries(self) -> tuple[int, ...]:
+        roles = from_rank_zero(lambda: load_tokenizer(self._task.folder.tokenizer).roles)
+        return roles.end, *roles.lead
 
     def _describe(self) -> None:
         train, parallel = self._train, self._task.settings.parallel

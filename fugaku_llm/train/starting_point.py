@@ -34,6 +34,7 @@ from fugaku_llm.train.folder import RunFolder
 
 _VERSION = 1
 _LONG_CONTEXT = 4096
+_LARGE = 10**9
 
 
 class StartingPoint(Record):
@@ -145,13 +146,25 @@ def resolve_starting_point(settings: Settings) -> StartingPoint | None:
         )
     if found:
         _check_fit(settings, found)
-    if start.kind != "run" and settings.train.steps and not settings.train.identity(only=("lr",)):
-        log.warning(
-            "train.lr is %g, the default for a tiny model from random weights. %s may forget what "
-            "it knows: try 3e-4 for a small model, or 5e-5 for billions of parameters.",
-            *(settings.train.lr, given),
-        )
+    if start.kind != "run" and settings.train.steps:
+        _check_rate(settings, found)
     return start
+
+
+def _check_rate(settings: Settings, found: Architecture | None) -> None:
+    train = settings.train
+    is_large = not found or found.parameters > _LARGE
+    if not train.identity(only=("lr",)):
+        default = "a tiny model from random weights"
+    elif "lr" not in train.model_fields_set and is_large:
+        default = "a small model"
+    else:
+        return
+    log.warning(
+        "train.lr is %g, the default for %s. %s may forget what it knows: try 3e-4 for a small "
+        "model, or 5e-5 for billions of parameters.",
+        *(train.lr, default, settings.model.init_from),
+    )
 
 
 def pin_starting_point(start: StartingPoint, settings: Settings) -> None:
@@ -174,6 +187,12 @@ def fetch_starting_point(start: StartingPoint, settings: Settings) -> None:
             facts.architecture,
             start.step * facts.settings["train"]["global_batch"],
         )
+        if facts.settings["train"].get("decay_weights"):
+            log.warning(
+                "%s used train.decay_weights, so this run may repeat or skip some of its samples. "
+                "To go on exactly, raise that run's steps instead.",
+                run.path,
+            )
         origin = {"sample_order": facts.sample_order, "next_sample": facts.first_sample + seen}
     else:
         if start.kind == "hub":

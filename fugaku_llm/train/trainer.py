@@ -59,13 +59,13 @@ class Trainer:
         *,
         uneven: bool = False,
         instruction_set: str | None = None,
-        opening_token: int | None = None,
+        boundaries: tuple[int, ...] = (),
     ) -> None:
         """`ranks` stands in for absent tensor ranks, to time one rank's share of a model.
 
         `uneven` says that samples differ in how many of their targets are scored.
         `instruction_set` is the one that `precision: auto` chose, if it has 16-bit products.
-        `opening_token` begins each document, which `train.document_mask` must know.
+        `boundaries` are the tokens between documents, which `train.document_mask` must know.
         """
         dtype = DTYPES[train.precision]
         self._size = micro_batch_size(train, parallel)
@@ -83,7 +83,7 @@ class Trainer:
         blueprint = Blueprint(
             *(architecture, self.kernels, ranks or TensorGroup(), dtype, dropout, train.seed),
             z_loss=train.z_loss,
-            opening_token=opening_token if train.document_mask else None,
+            boundaries=boundaries if train.document_mask else (),
         )
         engine = PipelineEngine if parallel.zero == 1 else PlainEngine
         self.engine = engine(blueprint, train, parallel)

@@ -5,6 +5,7 @@ import pytest
 from fugaku_llm.bundle import DEFAULT_CONFIG
 from fugaku_llm.config.effects import idle_settings
 from fugaku_llm.config.load import load_settings
+from fugaku_llm.config.recipe import as_config
 from fugaku_llm.dag.driver import Driver
 from fugaku_llm.dag.job import DRIVER_VARIABLE
 from fugaku_llm.dag.plan import Plan
@@ -33,6 +34,9 @@ def test_only_the_default_run_and_those_who_name_it_get_it(monkeypatch):
     stored = Plan.of(load_settings())
     write_run(updated_record(stored, stored.write()))
     assert (recipe({}), recipe({"recipe": "modern"})) == ("fugaku", "modern")
+    stored = Plan.of(modern())
+    write_run(updated_record(stored, stored.write()))
+    assert (recipe({"train": {"steps": 600}}), recipe({"name": "x"})) == ("modern", "fugaku")
 
 
 def test_typed_keys_win_and_survive_the_plan():
@@ -41,7 +45,7 @@ def test_typed_keys_win_and_survive_the_plan():
     stored = Plan.read(Plan.of(settings).write()).settings
     assert stored.model_dump() == settings.model_dump()
     assert (stored.train.precision, stored.train.lr, stored.train.decay_steps) == ("fp32", 2e-3, 5)
-    assert stored.train.lr_factors.head == 1 != stored.train.lr_factors.embedding
+    assert stored.train.lr_factors.head == 1 != stored.train.lr_factors.vectors
     assert (stored.train.optimizer, stored.model.shape()["tie_embeddings"]) == ("muon", True)
 
 
@@ -53,12 +57,45 @@ def test_typed_keys_win_and_survive_the_plan():
         {"model": {"init_from": "someone/model"}, "train": {"steps": 0}},
         {"model": {"heads": 1}, "corpus": {"heldout_share": 0}},
         {"model": {"init_std": 0.01}},
+        {"model": {"kv_heads": None}},
         {"model": None, "train": None, "corpus": None},
     ],
     ids=str,
 )
 def test_it_fills_in_nothing_that_the_user_is_then_blamed_for(keys):
     assert not list(idle_settings(modern(**keys)))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"train": {"lr": 2e-3, "optimizer": "adamw", "schedule": "cosine", "precision": "fp32"}},
+        {"train": {"decay_steps": 3, "warmup_tokens": 9, "lr_factors": {"head": 1}}},
+        {"model": {"init": "gpt2", "kv_heads": 4}, "corpus": {"heldout_apart": False}},
+    ],
+    ids=str,
+)
+def test_the_config_that_a_report_shows_is_the_same_run(keys):
+    settings = modern(**keys)
+    assert load_settings(overrides=as_config(settings)).model_dump() == settings.model_dump()
+
+
+def test_the_values_never_change():
+    found = [
+        modern(model={"hidden": hidden, "heads": heads}, train={"global_batch": batch})
+        for hidden, heads, batch in ((128, 1, 8), (256, 4, 8), (512, 8, 32), (4096, 32, 4096))
+    ]
+    assert [
+        (s.train.lr, s.train.momentum, s.train.betas[0], s.train.warmup_steps, s.model.kv_heads)
+        for s in found
+    ] == [
+        (0.0202, 0.75, 0.5, 0, None),
+        (0.012, 0.75, 0.5, 0, 2),
+        (0.0101, 0.875, 0.75, 16, 4),
+        (0.003, 0.95, 0.9, 240, 16),
+    ]
+    assert Plan.of(modern()).train.artifact.digest == "51fc6d70bb5dfc0d"
 
 
 def test_nothing_follows_the_length():

@@ -40,6 +40,7 @@ def test_lists_sections_and_their_items_can_be_swept():
           sources.code.weight: [0.1]
           sources[0].stages: [[{use: "my.py:f", keep: 0.50}]]
           stages.near_dedup.threshold: [0.9]
+          stages.normalize.use: [pii]
           train.tokens: [4096]
     """)
     first, second = (run.settings for run in runs.values())
@@ -78,6 +79,8 @@ def test_a_later_file_ends_a_sweep_or_one_of_its_keys():
         ("export.licence: [2026-01-01]", "finite numbers, text"),
         ("train.seed.x: [1]", "plain value"),
         ("sources.cod.weight: [1]", "Did you mean 'code'"),
+        ("train.betas.1: [0.9]", "sweep whole lists"),
+        ("evaluate.checkpoints: [[1], [2]]", "cannot vary"),
         ("name: [a, b]", "same for all runs"),
         ("- train.lr", "expected keys with lists"),
         (f"train.seed: {list(range(257))}", "257 runs"),

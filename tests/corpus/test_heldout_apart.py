@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from fugaku_llm.config.load import load_settings
+from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import UserError
 from tests.corpus.harness import build, english, japanese, plan, source, texts, warnings
 
@@ -108,3 +110,20 @@ def test_a_source_names_its_own_validation_files(keys):
 def test_validation_files_that_cannot_serve_are_refused(valid, said):
     with pytest.raises(UserError, match=said):
         plan([source("a", ["text"], valid=valid)])
+
+
+def test_no_other_source_trains_on_validation_files():
+    with pytest.raises(UserError, match=r"'b' would train on .*b.jsonl"):
+        plan([source("a", ["text"], valid="b.jsonl"), source("b", ["other"])])
+
+
+def test_editing_validation_files_scores_again_and_trains_nothing():
+    config, plans = {"sources": [source("a", ["text"], valid="dev.jsonl")]}, []
+    for text in ("one", "another"):
+        source("dev", [text])
+        plans.append(Plan.of(load_settings(overrides=config | {"evaluate": {"checkpoints": [5]}})))
+    old, new = plans
+    assert old.train.artifact == new.train.artifact and old.tokens.mixture != new.tokens.mixture
+    assert (
+        old.evaluation != new.evaluation and old.scores.results.keys() != new.scores.results.keys()
+    )

@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.full, pytest.mark.xdist_group("docs")]
 
 NOT_QUICK = {
     r"bench |--bench": "a benchmark",
-    r"drill|--all|study": "takes minutes",
+    r"drill|--all|study|sweep": "takes minutes",
     r"^nohup|^mpiexec|--smoke": "needs a cluster",
 }
 SMALL = {

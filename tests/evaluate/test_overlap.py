@@ -17,9 +17,10 @@ def test_the_overlap_is_that_of_a_plain_search(workdir, monkeypatch):
     ids = mixture.heldout("en").read(0, 10**6).tolist()
     starts = [at for at in range(len(ids)) if tuple(ids[at : at + 20]) in known]
     expected = len({at + n for at in starts for n in range(20)}) / len(ids)
-    found = overlap.describe_heldout(mixture, threads=2)
+    found = overlap.describe_heldout(mixture, 80, threads=2)
     assert found.keys() == {"en", "ja"} and 0.1 < expected < 0.6
     assert found["en"]["overlap"] == pytest.approx(expected) and found["en"]["documents"] == 6
     assert found["ja"] == {"documents": 1, "largest": 1.0, "overlap": 0.0}
     next(workdir.glob("store/overlaps/*")).write_text("{")
-    assert overlap.describe_heldout(mixture, threads=1) == found
+    assert overlap.describe_heldout(mixture, 80, threads=1) == found
+    assert overlap.describe_heldout(mixture, 0, threads=1)["en"]["overlap"] == 0

@@ -19,6 +19,7 @@ def run_of(setting, seed, value):
         setting=(setting,),
         divergence=value is None,
         plan=SimpleNamespace(settings=SimpleNamespace(train=SimpleNamespace(seed=seed))),
+        heldout_texts=lambda: {"a": "same", "b": setting},
         headline=lambda: {("text", "bits_per_byte"): value, ("quiz", "acc"): value},
     )
 
@@ -33,6 +34,17 @@ def test_differences_are_paired_by_seed():
         ((low + high) / 2, (high - low) / 2)
     )
     assert (bits.spread[1], bits.deviation[0]) == pytest.approx((0.01, 0.5))
+
+
+def test_only_common_sources_are_averaged_and_other_text_gets_no_verdict():
+    runs = [run_of(name, seed, 1.0) for name in ("two", "three") for seed in (1, 2)]
+    for run, sources in zip(runs, ("ab", "ab", "abc", "abc"), strict=True):
+        found = {(f"heldout/{name}", "bits_per_byte"): ord(name) for name in sources}
+        run.headline = found.copy
+    tables = {task: table for task, _, table in differences(runs)}
+    assert tables["mean of a, b"]["mean"].tolist() == [97.5, 97.5]
+    verdicts = [tables[task].verdict[1] for task in ("mean of a, b", "heldout/a", "heldout/b")]
+    assert verdicts == ["other text", "may be luck", "other text"]
 
 
 def test_a_cell_is_no_formula_and_holds_no_password():

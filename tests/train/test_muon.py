@@ -102,7 +102,7 @@ class Trial:
         calls, iterate = [], muon.orthogonalise
         muon.orthogonalise = lambda *arguments: calls.append(iterate(*arguments))
         train, parallel = self.settings.train, self.settings.parallel
-        trainer = Trainer(self.model, train, parallel, opening_token=END)
+        trainer = Trainer(self.model, train, parallel, boundaries=(END,))
         trainer.load(RandomWeights(self.model, 1, 0.1))
         steps = [trainer.step(sample) for _ in range(STEPS)]
         return [(s.loss, s.grad_norm) for s in steps], from_every_rank(len(calls) / STEPS)

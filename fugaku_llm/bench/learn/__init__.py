@@ -1,5 +1,6 @@
 """Training time to the held-out bits per byte at which the recipe `fugaku` ends."""
 
+import json
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from fugaku_llm.bench.learn.search import Search
 from fugaku_llm.bench.race import Race
 from fugaku_llm.bench.result import BenchResult
 from fugaku_llm.config.load import load_settings
+from fugaku_llm.config.recipe import as_config
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
@@ -52,7 +54,7 @@ def _make_shards(files: list[Path]) -> Plan:
     settings = load_settings(files, {"recipe": "modern", "sweep": None, "name": "bench-learn"})
     if settings.model.init_from or not settings.train.steps:
         raise UserError("bench learn trains from random weights: remove model.init_from.")
-    text = settings.model_dump_json(exclude_defaults=True)
+    text = json.dumps(as_config(settings))
     with atomic_path(config := STORE / "configs" / f"{digest_of(text)}.json") as draft:
         draft.write_text(text, encoding="utf-8")
     log.info("Preparing the text.")

@@ -13,7 +13,7 @@ INGREDIENTS: dict[str, dict[str, Any]] = {
     "modern-with-adamw": {"train": {"optimizer": "adamw"}},
     "modern-with-gpt2": {"model": {"family": "gpt2"}},
     "modern-tied": {"model": {"tie_embeddings": True}},
-    "modern-with-cosine": {"train": {"schedule": "cosine", "warmup_steps": None}},
+    "modern-with-cosine": {"train": {"schedule": "cosine"}},
     "modern-with-gpt2-init": {"model": {"init": "gpt2"}},
     "modern-with-one-rate": {"train": {"lr_factors": {"embedding": 1, "head": 1, "vectors": 1}}},
 }

@@ -5,23 +5,37 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cache
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+import fugaku_llm
 from fugaku_llm.bench.learn.contenders import LEAN, MODERN, OLD, TUNED, Course
 from fugaku_llm.bench.learn.learner import final_score
 from fugaku_llm.errors import UserError
 from fugaku_llm.processes import signal_on_parent_death
 from fugaku_llm.progress import log
-from fugaku_llm.store import STORE, digest_of, read_json, write_json
+from fugaku_llm.store import STORE, digest_of, read_json, sha256_of_file, write_json
 from fugaku_llm.train.software import describe_software
 
 _CLOSE_ENOUGH = 1.05
 _USUAL_SLOPE = 0.08
 """How much of itself a small model's loss falls when its run grows by a factor e."""
 _MOST_TRIES = 6
+
+
+@cache
+def _code() -> str:
+    """Identifies the source that trains, so that no stored score outlives it."""
+    package, folders = (
+        Path(fugaku_llm.__file__).parent,
+        ("bench/learn", "kernels", "model", "shards", "train"),
+    )
+    files = (file for name in folders for file in sorted((package / name).rglob("*")))
+    return digest_of([sha256_of_file(f) for f in files if f.suffix in (".py", ".c", ".h")])
 
 
 class Reached(NamedTuple):
@@ -67,7 +81,7 @@ class Search(ExitStack):
             settings.train.identity(),
             course.data.mixture.digest,
         ]
-        work += [name.startswith(LEAN), course.products(name), describe_software("torch")]
+        work += [name.startswith(LEAN), course.products(name), describe_software("torch"), _code()]
         note = STORE / "learn" / f"{digest_of(work)}.json"
         with suppress(UserError, OSError):
             return float(read_json(note)["bits_per_byte"])

@@ -116,6 +116,9 @@ def _candidates(corpus: CorpusPlan, position: int, passage_bytes: int = 0) -> Ca
 
 def _passage_bytes(source: Candidates, settings: HeldOut) -> int:
     """0 if it has short documents to spare."""
+    # Passages follow the cleaned text, so runs that clean differently would choose others.
+    if settings.by_original and len(source.hashes) >= _FEWEST_TO_SPLIT:
+        return 0
     longest = source.longest(settings)
     short = source.sizes[source.sizes <= longest].sum() / source.sizes.sum() * source.total_bytes
     return 0 if short >= _SPARE * source.target(settings) else int(longest / 2)

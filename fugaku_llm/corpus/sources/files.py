@@ -155,6 +155,10 @@ def read(
         encodings.update(options.encodings)
 
 
+def paths_of(resolved: ResolvedSource) -> set[Path]:
+    return {Path(File(*row).path).resolve() for row in read_json(resolved.listing)["files"]}
+
+
 def formats_of(source: SourceSettings, resolved: ResolvedSource) -> dict[str, str]:
     """Each file's format, by its name. Of a download that is gone, its addresses must tell."""
     with suppress(FileNotFoundError, UserError):

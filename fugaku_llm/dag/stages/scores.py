@@ -93,6 +93,7 @@ def name_heldout(settings: Settings, train: TrainPlan, model: Artifact) -> Artif
         settings=settings.evaluate.identity(only=HELDOUT_KEYS),
         # A trained model's own name covers its data.
         data=None if settings.train.steps else train.mixture.digest,
+        valid=train.validation,
     )
 
 
@@ -187,13 +188,14 @@ def _plan_checkpoints(settings: Settings, train: TrainPlan) -> list[ScoredModel]
 
 
 def _plan_scoring(
-    model: ScoredModel, benchmark: Benchmark | None, evaluate: EvaluateSettings
+    model: ScoredModel, benchmark: Benchmark | None, evaluate: EvaluateSettings, train: TrainPlan
 ) -> Scoring:
     if benchmark:
         task = benchmark.settings.identity(only=("shots", "limit"))
         task |= evaluate.identity(only=("precision",)) | {"data": benchmark.data.digest}
     else:
         task = evaluate.identity(only=("heldout_tokens",))
+        task |= {"valid": train.validation} if train.validation else {}
     result = Artifact.of("benchmark", _VERSION, model=model.artifact.digest, task=task)
     return Scoring(model=model, benchmark=benchmark, result=result, precision=evaluate.precision)
 
@@ -261,8 +263,10 @@ def plan_scores(
     own = {name: ScoredModel(name=name, artifact=export) for name, export in models.items()}
     checkpoints = _plan_checkpoints(settings, train)
     everyone = [*own.values(), *checkpoints, *map(plan_reference, evaluate.references)]
-    scorings = [_plan_scoring(model, None, evaluate) for model in checkpoints]
-    scorings += [_plan_scoring(model, task, evaluate) for model in everyone for task in benchmarks]
+    scorings = [_plan_scoring(model, None, evaluate, train) for model in checkpoints]
+    scorings += [
+        _plan_scoring(model, task, evaluate, train) for model in everyone for task in benchmarks
+    ]
     mt_bench = None
     if evaluate.mt_bench:
         mt_bench = _plan_mt_bench(evaluate.mt_bench, own.get("instruct", own["base"]), corrections)
@@ -286,5 +290,7 @@ def with_step_zero(
     if 0 in settings.evaluate.checkpoints:
         return scores
     tasks = [None, *(s.benchmark for s in scores.scorings if s.model.name == "base")]
-    first = [_plan_scoring(_step_zero(settings, train), task, settings.evaluate) for task in tasks]
+    first = [
+        _plan_scoring(_step_zero(settings, train), task, settings.evaluate, train) for task in tasks
+    ]
     return scores.model_copy(update={"scorings": [*scores.scorings, *first]})

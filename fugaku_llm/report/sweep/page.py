@@ -14,7 +14,7 @@ from fugaku_llm.planner.scaling import FIT_FILE, Fit, NoLaw
 from fugaku_llm.report.charts import COLOURS, Chart, line_chart, thinned
 from fugaku_llm.report.html import render
 from fugaku_llm.report.numbers import fixed, percent, signed
-from fugaku_llm.report.sweep.differences import differences
+from fugaku_llm.report.sweep.differences import differences, differing_texts
 from fugaku_llm.report.sweep.law import chart_of, fit_of
 from fugaku_llm.report.sweep.runs import SEED, Run, shown
 from fugaku_llm.store import atomic_path, write_json
@@ -73,14 +73,10 @@ def _table(runs: list[Run]) -> pd.DataFrame:
 
 
 def _cautions(runs: list[Run]) -> Iterator[str]:
-    texts = defaultdict(set)
     for run in runs:
         if run.divergence:
             yield f"{run.name} diverged, and is left out. {run.divergence['how']}"
-            continue
-        for source, text in run.heldout_texts().items():
-            texts[source].add(text)
-    if differing := [source for source, found in texts.items() if len(found) > 1]:
+    if differing := differing_texts(runs):
         yield (
             f"The runs hold out different text of {', '.join(differing)}, so these scores do not "
             "compare. Name files in the source's `valid`, or use `fugaku-llm compare` on two runs."

@@ -17,7 +17,7 @@ from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.metrics import read_metrics
 
 SEED = "train.seed"
-MEAN = "all held-out text"
+HELDOUT = "heldout/"
 
 
 def shown(value: Any, key: str) -> str:
@@ -72,13 +72,11 @@ class Run:
         return pd.read_csv(table.path / SCORES, converters={"task": str, "metric": str})
 
     def headline(self) -> dict[tuple[str, str], float]:
-        """By task and metric: held-out bits per byte with their mean, and each benchmark's."""
+        """By task and metric: held-out bits per byte, and each benchmark's scores."""
         rows = self.scores[
-            ~self.scores.task.str.startswith("heldout/") | (self.scores.metric != "loss")
+            ~self.scores.task.str.startswith(HELDOUT) | (self.scores.metric != "loss")
         ]
-        found = {(row.task, row.metric): row.value for row in rows.itertuples()}
-        bits = [value for (task, _), value in found.items() if task.startswith("heldout/")]
-        return ({(MEAN, "bits_per_byte"): sum(bits) / len(bits)} if len(bits) > 1 else {}) | found
+        return {(row.task, row.metric): row.value for row in rows.itertuples()}
 
     def heldout_texts(self) -> dict[str, str]:
         """What identifies each source's held-out text."""

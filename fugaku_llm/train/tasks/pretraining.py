@@ -36,6 +36,8 @@ class TrainPlan(Record):
     start: StartingPoint | None = None
     trunk: str | None = None
     """Under `wsd`: runs that share it take the same steps until one of them begins to decay."""
+    validation: str | None = None
+    """Identifies the sources' own validation files, which only the scores' names cover."""
 
     @property
     def folder(self) -> RunFolder:
