@@ -38,7 +38,9 @@ def heldout_scores(plan: Plan) -> pd.DataFrame:
         for name, metric in (("loss", "loss"), ("bits", "bits_per_byte"))
     ]
     # A run that an earlier version scored lacks these.
-    about = {f"heldout/{name}": each for name, each in plan.evaluation.facts()["heldout"].items()}
+    about = {
+        f"heldout/{name}": each for name, each in plan.evaluation.facts().get("heldout", {}).items()
+    }
     facts = pd.DataFrame.from_dict(about, orient="index").reindex(columns=HELDOUT_FACTS)
     return parts[0].join(parts[1]).join(facts.astype(float)).reset_index()
 

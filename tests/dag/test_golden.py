@@ -110,7 +110,10 @@ def test_placement_and_implied_values_stay_out_of_the_hash(plan_with):
 
 
 def test_every_other_training_key_starts_a_new_run(plan_with):
-    others = {"precision": "bf16", "betas": [0.8, 0.9], "min_lr": 0}
+    others = {"precision": "bf16", "betas": [0.8, 0.9], "min_lr": 1e-5, "lr_factors": {"head": 2}}
+    others |= {"schedule": "cosine", "optimizer": "adamw", "decay_weights": {"a": 1}}
+    others |= {"document_mask": True} | dict.fromkeys(("decay_share", "momentum", "z_loss"), 0.1)
     keys = [key for key in TrainSettings.model_fields if key not in PLACEMENT_KEYS]
-    runs = {plan_with(train={key: others.get(key, 4)}).train.artifact for key in keys}
-    assert len(runs - {plan_with().train.artifact}) == len(keys)
+    base = {"schedule": "wsd", "optimizer": "muon"}
+    runs = {plan_with(train=base | {key: others.get(key, 4)}).train.artifact for key in keys}
+    assert len(runs - {plan_with(train=base).train.artifact}) == len(keys)

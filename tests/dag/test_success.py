@@ -48,7 +48,7 @@ def test_a_read_only_file_system_gets_one_line():
 def test_a_stored_run_that_ended_in_nan_is_no_success(monkeypatch):
     monkeypatch.setenv(DRIVER_VARIABLE, "")
     driver = Driver({"sources": [source("a", ["a"])]}, [], main=False, dry_run=True)
-    driver.plan.train.folder.path.mkdir()
-    driver.plan.train.folder.metrics.write_text('{"step": 1, "loss": null}\n')
+    driver.plans[0].train.folder.path.mkdir()
+    driver.plans[0].train.folder.metrics.write_text('{"step": 1, "loss": null}\n')
     with pytest.raises(SystemExit, match="not finite"):
         driver.reach("export")

@@ -42,13 +42,13 @@ def with_sve(bits):
 )
 def test_sve_is_right_at_every_length(sve_check, bits, trials):
     output = emulate(with_sve(bits), sve_check, trials)
-    assert f"{bits}-bit vectors; SVE found" in output and output.count("passed") == 7
+    assert f"{bits}-bit vectors; SVE found" in output and output.count("passed") == 8
 
 
 @pytest.mark.parametrize("trials", [10, pytest.param(100, marks=pytest.mark.full)])
 def test_neon_is_right_on_a_processor_without_sve(tmp_path, trials):
     output = emulate("cortex-a72", cross_compile(tmp_path, "neon"), trials)
-    assert "SVE not found" in output and output.count("passed") == 7
+    assert "SVE not found" in output and output.count("passed") == 8
 
 
 @pytest.mark.parametrize("trials", [3, pytest.param(30, marks=pytest.mark.full)])
@@ -57,13 +57,13 @@ def test_bfmmla_is_right(tmp_path, name, trials):
     check = cross_compile(tmp_path, name)
     for bits in (256, 128, 2048) if name == "sve_bf16" and trials > 3 else (256,):
         output = emulate(with_sve(bits), check, trials)
-        assert "sets: sve_bf16 neon_bf16 sve_fp16." in output and output.count("passed") == 7
+        assert "sets: sve_bf16 neon_bf16 sve_fp16." in output and output.count("passed") == 8
 
 
 @pytest.mark.parametrize("trials", [3, pytest.param(30, marks=pytest.mark.full)])
 def test_fp16_is_right_on_a64fx_which_has_no_other_format(fp16_check, trials):
     output = emulate("a64fx", fp16_check, trials)
-    assert "sets: sve_fp16." in output and output.count("passed") == 7
+    assert "sets: sve_fp16." in output and output.count("passed") == 8
 
 
 @pytest.mark.full

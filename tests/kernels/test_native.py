@@ -22,7 +22,7 @@ def test_is_right_and_clean_under_the_sanitizers(name, tmp_path):
     trials = 100 if build.number_format(name) == "fp32" else 40
     # The sanitizers cannot see what AMX's own instructions touch.
     flags = [*FLAGS[name], *SANITIZED, *(AMX_MODEL if name == "amx_bf16" else [])]
-    assert execute(compile_check(tmp_path, tool("gcc"), flags, name), trials).count("passed") == 7
+    assert execute(compile_check(tmp_path, tool("gcc"), flags, name), trials).count("passed") == 8
 
 
 @pytest.mark.full
@@ -30,7 +30,7 @@ def test_is_right_and_clean_under_the_sanitizers(name, tmp_path):
 def test_is_right_as_shipped_and_stops_at_guard_pages(name, tmp_path):
     check = compile_check(tmp_path, tool("gcc"), [*FLAGS[name], *STRICT], name)
     assert (
-        execute(check, 2000 if build.number_format(name) == "fp32" else 1000).count("passed") == 7
+        execute(check, 2000 if build.number_format(name) == "fp32" else 1000).count("passed") == 8
     )
 
 
@@ -50,7 +50,7 @@ def test_avx512_source_is_right_with_emulated_intrinsics(request, tmp_path, name
     if name != "avx512" and name in NATIVE and request.config.option.markexpr == "not full":
         pytest.skip("this processor runs it, so only `make test-full` also emulates it")
     output = execute(emulated(tmp_path, name), 30 if name == "avx512" else 12)
-    assert "512-bit" in output and output.count("passed") == 7
+    assert "512-bit" in output and output.count("passed") == 8
 
 
 @pytest.mark.full

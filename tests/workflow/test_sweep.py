@@ -3,10 +3,17 @@
 import json
 import os
 import signal
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
+from fugaku_llm.config.load import load_settings
+from fugaku_llm.dag.driver import Driver
+from fugaku_llm.dag.graph import Graph
+from fugaku_llm.dag.job import DRIVER_VARIABLE
+from fugaku_llm.dag.placement import Placement
+from fugaku_llm.dag.plan import Plan
 from tests.cluster.site import pjm, wait_for  # noqa: F401
 from tests.report.browser import open_page
 from tests.workflow.project import Project, jobs_in
@@ -50,10 +57,38 @@ def test_data_stages_and_layouts_are_planned_as_one_workflow(tmp_path):
         "train": [{"seed": 1}, {"seed": 2, "threads": 2}],
     }
     project.configure(**SMALL, sweep=sweep)
-    output = project.snakemake("-n", "-p", "--workflow-profile", "fugaku")
+    output = project.snakemake("-n", "--workflow-profile", "fugaku")
     jobs = jobs_in(output)
     assert (jobs["hold_out"], jobs["prepare_tokenizer"], jobs["pretrain"]) == (2, 2, 4)
-    assert "FUGAKU_LLM_LAUNCHER" in output
+
+
+@pytest.mark.parametrize("profile", ["fugaku", "slurm"])
+def test_each_run_is_placed_as_it_would_be_alone(workdir, monkeypatch, profile):
+    monkeypatch.setenv(DRIVER_VARIABLE, "")
+    sweep = {"train": [{"seed": 1, "threads": 2}, {"seed": 2, "threads": 48}]}
+    driver = Driver({"sweep": sweep}, [], main=False, dry_run=True, profile=profile)
+    resources, threads = driver.placement.resources("pretrain", 1, lambda job: job.output)
+    for plan in driver.plans:
+        path, alone = plan.train.artifact.path, Placement(profile, plan)
+        job = SimpleNamespace(folder=path.name, output=f"{path}/.ended")
+        found = {key: of(job) for key, of in resources.items() if of(job) is not None}
+        assert (found, threads(job)) == alone.resources("pretrain", 1, str)
+        prelude = driver.placement.prelude("pretrain").format(wildcards=job)
+        assert f"{path.name})\n{alone.prelude('pretrain')};;" in prelude
+
+
+def test_only_the_driver_has_a_run_wait_for_a_shorter_one(workdir):
+    keys = [{"steps": 20}, {"steps": 40}, {"steps": 40, "min_lr": 1e-4}, {"steps": 80, "seed": 2}]
+    plans = [Plan.of(load_settings(overrides={"recipe": "modern", "train": k})) for k in keys]
+    folders = [plan.train.artifact.path for plan in plans]
+
+    def awaited(main):
+        needs = Graph(plans, swept=True, main=main).needs("pretrain")
+        inputs = [needs(SimpleNamespace(folder=folder.name)) for folder in folders]
+        return [[folders.index(f.parent) for f in files if f.name == ".ended"] for files in inputs]
+
+    assert awaited(True) in ([[], [0], [1], []], [[], [2], [0], []])
+    assert not any(awaited(False))
 
 
 @pytest.mark.full

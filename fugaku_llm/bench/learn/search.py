@@ -66,12 +66,7 @@ class Search(ExitStack):
     def __init__(self, course: Course, workers: int) -> None:
         super().__init__()
         self._course, self._threads = course, ThreadPoolExecutor(workers)
-        # A new process for each run, since the peers set up the allocator their own way.
-        self._processes = ProcessPoolExecutor(
-            workers, get_context("spawn"), signal_on_parent_death, max_tasks_per_child=1
-        )
-        for pool in (self._processes, self._threads):
-            self.callback(pool.shutdown, wait=False, cancel_futures=True)
+        self.callback(self._threads.shutdown, wait=False, cancel_futures=True)
 
     def _score(self, course: Course, name: str, steps: int, seed: int) -> float:
         """Kept in the store, so that a benchmark that was stopped goes on."""
@@ -85,7 +80,9 @@ class Search(ExitStack):
         note = STORE / "learn" / f"{digest_of(work)}.json"
         with suppress(UserError, OSError):
             return float(read_json(note)["bits_per_byte"])
-        bits = self._processes.submit(final_score, course, name, steps, seed).result()
+        # A new process for each run, since the peers set up the allocator their own way.
+        with ProcessPoolExecutor(1, get_context("spawn"), signal_on_parent_death) as process:
+            bits = process.submit(final_score, course, name, steps, seed).result()
         log.info("%s, seed %d, %d steps: %.4f bits per byte", name, seed, steps, bits)
         write_json(note, {"bits_per_byte": str(bits)})
         return bits
