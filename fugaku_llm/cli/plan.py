@@ -99,6 +99,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
         choices = budget.choices(budget.nodes(arguments.nodes))
         figures = figures_of(choices[0].estimate, machine, None, vocabulary_given=bool(size))
         figures["budget"] = budget.figures(choices, str(path))
+        figures["budget"]["config"] |= {"sweep": None} if swept else {}
     else:
         estimate = Estimate.of(settings, work, machine, hardware)
         figures = figures_of(estimate, machine, arguments.nodes, vocabulary_given=bool(size))

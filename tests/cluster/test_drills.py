@@ -156,6 +156,20 @@ def test_slurm_through_a_requeue_a_restart_and_an_edited_config(slurm, tmp_path,
     assert " Restarts=1 " in training and " NumTasks=2 " in training
 
 
+def test_slurm_runs_a_sweep_with_a_job_for_each_run(slurm, tmp_path):
+    project = Project.create(tmp_path)
+    keys = {"recipe": "modern", "site": {"cores": 8, "poll_seconds": 1}, "parallel": {"data": 1}}
+    sweep = {"train": [{"steps": 5}, {"steps": 10}, {"steps": 4, "lr": 1e30}]}
+    project.configure(**keys, train={"max_skipped_steps": 1}, sweep=sweep)
+    options = ["--slurm-status-command=squeue", "--slurm-init-seconds-before-status-checks=3"]
+    assert start_driver(project, "slurm", "train", *options).wait() == 0, said(project)
+    listed = subprocess.check_output(["scontrol", "-o", "show", "jobs"], text=True)
+    assert sum("rule_pretrain" in job for job in listed.splitlines()) == 3
+    short, long, wild = (tmp_path / f"results/small_train-{n}/train" for n in (1, 2, 3))
+    assert (short / "manifest.json").exists() and (wild / "diverged.json").exists()
+    assert "Resuming from step 3" in (long / "train.log").read_text()
+
+
 def test_a_slurm_job_knows_its_deadline_and_our_client_its_ending(slurm, workdir):
     code = "import time, fugaku_llm.train.save_timer as t; print(t.deadline_of(None) - time.time())"
     site = SiteSettings(poll_seconds=0.5)

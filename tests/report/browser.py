@@ -1,6 +1,7 @@
-"""Opens a page in Chromium. As a script, it takes the README's picture:
+"""Opens a page in Chromium. As a script, it takes the docs' pictures:
 
 python -m tests.report.browser results/NAME/report.html docs/report.png
+python -m tests.report.browser results/scaling/report.html docs/sweep.png "#law ~ p.note"
 """
 
 import io
@@ -37,13 +38,13 @@ def open_page(file):
         browser.close()
 
 
-def take_picture(report, picture):
-    """From the top to the end of the held-out scores."""
+def take_picture(report, picture, last="table"):
+    """From the top to the end of `last`, by default the held-out scores."""
     from PIL import Image
 
     with open_page(report) as (page, _, _):
         page.set_viewport_size({"width": 1040, "height": 800})
-        scores = page.locator("table").first.bounding_box()
+        scores = page.locator(last).first.bounding_box()
         clip = {"x": 0, "y": 0, "width": 1040, "height": scores["y"] + scores["height"] + 6}
         shot = Image.open(io.BytesIO(page.screenshot(clip=clip, full_page=True)))
     shot.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(picture, optimize=True)

@@ -65,7 +65,7 @@ def test_data_stages_and_layouts_are_planned_as_one_workflow(tmp_path):
 @pytest.mark.parametrize("profile", ["fugaku", "slurm"])
 def test_each_run_is_placed_as_it_would_be_alone(workdir, monkeypatch, profile):
     monkeypatch.setenv(DRIVER_VARIABLE, "")
-    sweep = {"train": [{"seed": 1, "threads": 2}, {"seed": 2, "threads": 48}]}
+    sweep = {"train": [{"seed": 1, "threads": 2}, {"seed": 2, "threads": 32}]}
     driver = Driver({"sweep": sweep}, [], main=False, dry_run=True, profile=profile)
     resources, threads = driver.placement.resources("pretrain", 1, lambda job: job.output)
     for plan in driver.plans:
