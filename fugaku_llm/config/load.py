@@ -1,6 +1,6 @@
 """From config files to validated settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -160,6 +160,27 @@ def _settings_of(config: dict[str, Any], places: dict[tuple, str], own_sources: 
     return settings
 
 
+def _pointing_at_sweep(places: dict[tuple, str], keys: Iterable[str]) -> dict[tuple, str]:
+    """A swept key's wrong value stands in the sweep, wherever else the key is given."""
+    for key in keys:
+        if place := places.get(("sweep", key)) or places.get(("sweep", *key.split("."))):
+            path = tuple(sweep.path_of(key))
+            places = {k: v for k, v in places.items() if k[: len(path)] != path} | {path: place}
+    return places
+
+
+def _variant(
+    config: dict[str, Any], values: dict[str, Any], places: dict[tuple, str], own_sources: bool
+) -> Variant:
+    try:
+        return Variant(values, _settings_of(sweep.assigned(config, values), places, own_sources))
+    except UserError as error:
+        if not values:
+            raise
+        which = ", ".join(f"{key}: {value}" for key, value in values.items())
+        raise UserError(f"{error}\nThis is in the sweep's run with {which}") from None
+
+
 def load_variants(files: Sequence[Path] = (), overrides: Mapping[str, Any] = {}) -> list[Variant]:
     """The default config, then each file, then `overrides`: one run, or those of a `sweep`.
 
@@ -174,31 +195,15 @@ def load_variants(files: Sequence[Path] = (), overrides: Mapping[str, Any] = {})
         if path != DEFAULT_CONFIG:
             places |= lines
     config = merge(config, overrides)
-    own_sources, variants = ("sources",) in places or "sources" in overrides, []
+    own_sources = ("sources",) in places or "sources" in overrides
     try:
         swept = sweep.swept_values({} if (given := config.pop("sweep", None)) is None else given)
-        for key in swept:
-            if place := places.get(("sweep", key)) or places.get(("sweep", *key.split("."))):
-                path_in_config = tuple(sweep.path_of(key))
-                places = {
-                    k: v for k, v in places.items() if k[: len(path_in_config)] != path_in_config
-                }
-                places[path_in_config] = place
-        for values in sweep.combinations(swept):
-            changed = sweep.assigned(config, values)
-            try:
-                settings = _settings_of(changed, places, own_sources or "sources" in swept)
-            except UserError as error:
-                which = ", ".join(f"{key}: {value}" for key, value in values.items())
-                raise UserError(
-                    f"{error}" + f"\nThis is in the sweep's run with {which}" * bool(swept)
-                ) from None
-            variants.append(Variant(values, settings))
+        places, own_sources = _pointing_at_sweep(places, swept), own_sources or "sources" in swept
+        return [_variant(config, each, places, own_sources) for each in sweep.combinations(swept)]
     except KeyProblem as problem:
         place = places.get(("sweep", problem.key)) or places.get(("sweep",))
         name = f"sweep.{problem.key}".rstrip(".")
         raise UserError(f"{f'{place}: ' if place else ''}{name}: {problem}") from None
-    return variants
 
 
 def load_settings(files: Sequence[Path] = (), overrides: Mapping[str, Any] = {}) -> Settings:

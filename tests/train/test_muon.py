@@ -196,3 +196,14 @@ def test_a_run_resumes_on_any_layout(later):
     assert "Resuming from step 4" in resumed.log()
     assert resumed.column("loss") == pytest.approx(losses, rel=1e-4)
     assert later != {"data": 2} or torch.equal(resumed.weights(), expected)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_it_trains_16_bit_weights(precision):
+    train = {"optimizer": "muon", "lr": 0.01}
+    runs = (
+        Run.of(train=train | {"precision": p}, parallel={"data": 2}) for p in ("fp32", precision)
+    )
+    wide, narrow = (run.train().column("loss") for run in runs)
+    assert narrow == pytest.approx(wide, rel=0.05) and narrow[-1] < 0.95 * narrow[0]

@@ -10,7 +10,6 @@ import torch.distributed as dist
 
 from fugaku_llm.config.parallel import ParallelSettings, bucket_size, micro_batch_size
 from fugaku_llm.config.train import TrainSettings
-from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.kernels.tuned import TunedKernels
 from fugaku_llm.model.layers import Blueprint, MicroBatch
 from fugaku_llm.model.tensor_parallel import TensorGroup
@@ -84,7 +83,7 @@ class Engine(ABC):
                 self.optimizer = ShardedOptimizer(model, train, kernels, self.grid)
                 config |= {"zero_optimization": {"stage": 0}, "gradient_clipping": 0}
             else:
-                self.optimizer = DeepSpeedZero(model, train, Kernels(), self.grid)
+                self.optimizer = DeepSpeedZero(model, train, kernels, self.grid)
             mpu = None if hasattr(model, "mpu") else self.grid
             self.deepspeed, wrapper, *_ = deepspeed.initialize(
                 model=model, optimizer=self.optimizer, config=config, mpu=mpu

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
+from fugaku_llm.kernels.plain import Kernels
 from fugaku_llm.train.engine.optimizer import Fragment, Optimizer
 from fugaku_llm.train.optimizers.rule import Update, UpdateRule, WholeMatrixRule
 
@@ -36,7 +37,8 @@ class DeepSpeedZero(Optimizer):
 
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         """On gradients that ZeRO has reduced, unscaled and clipped."""
-        update = Update(self._kernels, self.lr, self.updates + 1, scale=1)
+        # Flat runs stay on PyTorch's fused kernels, and whole matrices take the run's own.
+        update = Update(Kernels(), self.lr, self.updates + 1, scale=1)
         for group in self.param_groups:
             for flat in group["params"]:
                 if isinstance(rule := group["rule"], WholeMatrixRule):
