@@ -70,6 +70,7 @@ def _as_understood(variant: Variant) -> dict[str, Any]:
     values = {}
     for key, typed in variant.values.items():
         node: Any = variant.settings.model_dump(mode="json")
+        step: Any
         path = path_of(key)
         while path and isinstance(node, dict | list):
             try:
