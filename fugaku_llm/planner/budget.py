@@ -26,7 +26,7 @@ Overrides = dict[str, Any]
 
 def _shapes() -> Iterator[dict[str, int]]:
     """Widths a quarter apart or less, each with an even number of heads."""
-    for hidden in sorted({unit << power for unit in (32, 40, 48, 56) for power in range(10)}):
+    for hidden in sorted({unit << power for unit in (32, 40, 48, 56) for power in range(1, 10)}):
         size = next(
             size for size in (128, 64, 32, 16, 8) if hidden % (2 * size) == 0 and hidden >= 4 * size
         )

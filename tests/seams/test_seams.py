@@ -121,8 +121,8 @@ def test_a_rule_for_matrices_alone_resumes_on_another_layout(product, workdir, l
     project, model = start_from(GPT2Config, 0.05)
     shutil.copy(HERE / "momentum.py", product / "train/optimizers")
     imported = "from fugaku_llm.train.optimizers.momentum import Momentum"
-    chosen = "return Momentum(0.8) if matrix.decays else "
-    edit(product / "train/optimizers/__init__.py", imported, "return ", chosen)
+    chosen = "return Momentum(0.8) if matrix.decays else AdamW"
+    edit(product / "train/optimizers/__init__.py", imported, "return AdamW", chosen)
 
     pausing = {"time_limit_minutes": 0.001}
     run(project, "train", status=1, parallel={"pipeline": 2, "data": 2}, train=pausing)
