@@ -12,7 +12,7 @@ from fugaku_llm.cluster.task import Task, progress_in
 from fugaku_llm.config.base import Record
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import read_json, write_json
-from fugaku_llm.store.atomic import DamagedFile
+from fugaku_llm.store.atomic import DamagedFile, remove_drafts
 
 JOBS = Path(".snakemake/pjm")
 _LEDGER = JOBS / "ledger"
@@ -78,7 +78,8 @@ class Entry(Record):
         return changed
 
     def delete(self) -> None:
-        (_LEDGER / f"{self.name}.json").unlink(missing_ok=True)
+        remove_drafts(path := _LEDGER / f"{self.name}.json")
+        path.unlink(missing_ok=True)
 
 
 def read_ledger() -> list[Entry]:
