@@ -31,7 +31,7 @@ from fugaku_llm.dag.results import refresh_results, show
 from fugaku_llm.dag.summary import summarize, summarize_sweep
 from fugaku_llm.dag.sweep import SWEEPS, Sweep, named
 from fugaku_llm.dag.sweep_placement import SweepPlacement
-from fugaku_llm.dag.targets import STAGE_TARGETS
+from fugaku_llm.dag.targets import BEFORE_TRAINING
 from fugaku_llm.errors import UserError, plain_message
 from fugaku_llm.evaluate.mt_bench.key import read_key
 from fugaku_llm.progress import log, start_logging
@@ -260,7 +260,7 @@ class Driver:
             if self.sweep:
                 self._last_words = summarize_sweep(self.sweep, target)
             else:
-                if target not in STAGE_TARGETS[: STAGE_TARGETS.index("train")]:
+                if target not in BEFORE_TRAINING:
                     _refuse_diverged(self.plans[0])
                 self._last_words = summarize(self.plans[0], target)
         if not self._main:

@@ -12,11 +12,10 @@ from fugaku_llm.corpus.jobs import JobGraph
 from fugaku_llm.dag.node import Node, target_files
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.sweep import ending_of, has_diverged
-from fugaku_llm.dag.targets import STAGE_TARGETS
+from fugaku_llm.dag.targets import BEFORE_TRAINING
 from fugaku_llm.train.learning_rate import LearningRateSchedule
 
 Inputs = Callable[[Any], list[Path]]
-_BEFORE_TRAINING = STAGE_TARGETS[: STAGE_TARGETS.index("train")]
 
 
 class Graph:
@@ -116,7 +115,7 @@ class Graph:
 
     def targets(self, target: str, wait_for: Callable[[str, str], Any]) -> list[Any]:
         """A target's inputs. `wait_for(rule, folder)` raises until that checkpoint has run."""
-        if not self.swept or target in _BEFORE_TRAINING:
+        if not self.swept or target in BEFORE_TRAINING:
             return [file for nodes in self._nodes for file in _files_of(nodes, target)]
 
         def of_run(nodes: list[Node]) -> Inputs:

@@ -2,3 +2,5 @@
 
 STAGE_TARGETS = ("corpus", "tokenizer", "shards", "train", "export", "evaluate")
 """In the order in which they run. `all` adds the report."""
+
+BEFORE_TRAINING = STAGE_TARGETS[: STAGE_TARGETS.index("train")]

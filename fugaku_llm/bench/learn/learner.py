@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from statistics import mean
 from typing import Any
 
@@ -17,13 +17,6 @@ from fugaku_llm.shards.windows import disjoint_starts
 from fugaku_llm.tokenizer import load_tokenizer
 
 _SCORED_TOKENS = 49_152
-
-
-@cache
-def _start_alone() -> None:
-    from fugaku_llm.collectives import backend
-
-    backend.start_alone()
 
 
 class Learner:
@@ -45,9 +38,10 @@ class Learner:
 
             self._trainer = LeanTrainer(self._model, train, autocast=bool(course.products(name)))
         else:
+            from fugaku_llm.collectives import backend
             from fugaku_llm.train.trainer import Trainer
 
-            _start_alone()
+            backend.start_alone()
             products = course.products(name)
             self._trainer = Trainer(self._model, train, settings.parallel, instruction_set=products)
         self._trainer.load(weights)
