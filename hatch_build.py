@@ -1,24 +1,36 @@
-"""Compiles the C kernels when the package is installed or a wheel is built."""
+"""Compiles the C libraries when the package is installed or a wheel is built."""
 
-import runpy
+import sys
 import sysconfig
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
-class KernelsHook(BuildHookInterface):
+def _build_libraries(root: Path) -> list[Path]:
+    # The package's own __init__ may import what a build environment lacks.
+    package = ModuleType("fugaku_llm")
+    package.__path__ = [str(root / "fugaku_llm")]
+    with patch.dict(sys.modules, fugaku_llm=package):
+        from fugaku_llm.collectives.build import build_executor
+        from fugaku_llm.compiler import BuildError
+        from fugaku_llm.kernels.build import build_all
+
+        try:
+            return [*build_all(), build_executor()]
+        except BuildError as error:
+            raise SystemExit(str(error)) from None
+
+
+class LibrariesHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if self.target_name != "wheel":
             return
         root = Path(self.root).resolve()
-        # Run by path: importing the package needs PyTorch, which a build environment lacks.
-        build = runpy.run_path(str(root / "fugaku_llm" / "kernels" / "build.py"))
-        try:
-            libraries = build["build_all"]()
-        except build["BuildError"] as error:
-            raise SystemExit(str(error)) from None
+        libraries = _build_libraries(root)
         if version == "editable":
             return
         for library in libraries:

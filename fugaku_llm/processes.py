@@ -9,6 +9,8 @@ import time
 
 JOB_END_VARIABLE = "FUGAKU_LLM_JOB_END"
 """When the queued job that we run in will be killed, in seconds since 1970."""
+JOB_ENTRY_VARIABLE = "FUGAKU_LLM_JOB_ENTRY"
+"""That job's file in the driver's ledger, which goes once the job has ended."""
 
 _PR_SET_PDEATHSIG = 1
 _LIBC = ctypes.CDLL(None)

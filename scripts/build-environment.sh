@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the compute nodes' environment from this checkout: FOLDER, and FOLDER.tar for staging.
+# Builds the compute nodes' environment of this fugaku-llm: FOLDER, and FOLDER.tar for staging.
 # Run it on a node of their architecture. Only the first run needs the network; see docs/site.md.
 set -euo pipefail
 
@@ -29,9 +29,17 @@ machine=$(uname -m)
 
 # Nothing of the user's own Python may leak in, and caches stay out of the small home directory.
 unset PYTHONPATH PYTHONHOME
-export PYTHONNOUSERSITE=1 PIP_NO_CACHE_DIR=1 MAMBA_ROOT_PREFIX=$tools/mamba
-mkdir -p "$tools"
+export PYTHONNOUSERSITE=1 PIP_NO_CACHE_DIR=1 MAMBA_ROOT_PREFIX=$tools/mamba TMPDIR=$tools/tmp
+mkdir -p "$TMPDIR"
 cd "$tools"
+if [ ! -d "$checkout/fugaku_llm" ]; then
+  # This is an installed package, which holds all that its checkout did.
+  rm -rf source && mkdir source
+  tar --create --directory "$checkout/../.." --exclude _workflow --exclude __pycache__ \
+    --exclude lib fugaku_llm snakemake_executor_plugin_pjm | tar --extract --directory source
+  cp -R "$checkout/." source
+  checkout=$tools/source
+fi
 pip() { "$python" -m pip --disable-pip-version-check "$@"; }
 
 if [ ! -e interpreter.done ]; then
@@ -79,11 +87,18 @@ CC=$kernel_compiler pip install --no-index --no-deps --no-build-isolation --forc
 if ! mpi_compiler=$(type -P "${MPICC:-mpifcc}"); then
   echo "warning: there is no ${MPICC:-mpifcc} here, so mpi4py is not built for the site's MPI." \
     "Run this command again in a job. It will need no network." >&2
-elif [ "$(cat mpi.done 2>/dev/null)" != "$mpi_compiler" ]; then
+elif [ "$(cat mpi4py.done 2>/dev/null)" != "$mpi_compiler" ]; then
   echo "== mpi4py, with $mpi_compiler"
+  # mpi4py's own settings for Fujitsu's: clang mode, no large pages, and libmpi loaded globally.
+  [ "${mpi_compiler##*/}" != mpifcc ] || export MPI4PY_BUILD_MPICFG=fujitsu-mpi
   MPICC=$mpi_compiler pip install --no-index --no-deps --no-build-isolation --force-reinstall \
     mpi4py-*.tar.gz
-  echo "$mpi_compiler" >mpi.done
+  echo "$mpi_compiler" >mpi4py.done
+fi
+if [ "${mpi_compiler##*/}" = mpifcc ]; then
+  echo "== The topology query"
+  MPICC=$mpi_compiler "$python" -P -m fugaku_llm.collectives.tofu.fjmpi_build ||
+    echo "warning: jobs will go by their shape, and not by how they are wired." >&2
 fi
 
 echo "== Trying it out"

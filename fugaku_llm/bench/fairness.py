@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from fugaku_llm.compiler import BuildError, compile_library
 from fugaku_llm.errors import UserError
-from fugaku_llm.kernels.build import BuildError, compile_library
 
 
 def _cpu_words() -> set[str]:

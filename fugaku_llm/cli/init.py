@@ -21,6 +21,13 @@ include: SNAKEFILE
 workflow.default_target = "all"
 """
 
+_BUILD_SCRIPT = Path("scripts/build-environment.sh")
+_FORWARDER = """\
+#!/bin/sh
+# Builds the compute nodes' environment, with the script of the installed fugaku-llm.
+exec bash {} "$@"
+"""
+
 _SCHEMA_LINE = "# yaml-language-server: $schema=schema.json\n"
 
 _OWN_SOURCE = """\
@@ -34,6 +41,12 @@ _OWN_SOURCE = """\
 """
 
 
+def _preset(file: Path) -> str:
+    """In a project it merges onto config/config.yaml, and must not inherit that one's recipe."""
+    text = file.read_text(encoding="utf-8")
+    return text if "\nrecipe:" in text else text.replace("\nname:", "\nrecipe: fugaku\nname:", 1)
+
+
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=Path(), help="by default, here")
     folder = parser.parse_args(words).folder
@@ -42,6 +55,8 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     files = {
         Path("Snakefile"): _SNAKEFILE,
         Path("config/config.yaml"): _SCHEMA_LINE + config,
+        _BUILD_SCRIPT: _FORWARDER.format(shlex.quote(str(ROOT / _BUILD_SCRIPT))),
+        **{file.relative_to(ROOT): _preset(file) for file in ROOT.glob("config/presets/*.yaml")},
         **{
             file.relative_to(ROOT): file.read_text(encoding="utf-8")
             for file in (SCHEMA, *sorted(ROOT.glob("profiles/*/*.yaml")))
@@ -53,5 +68,6 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
+    (folder / _BUILD_SCRIPT).chmod(0o755)
     print(f"Wrote a project. Edit {folder / 'config/config.yaml'}, then:")
     print(f"  cd {shlex.quote(str(folder))}\n  snakemake" if folder != Path() else "  snakemake")

@@ -15,7 +15,13 @@ from fugaku_llm.dag.records import default_run_files
 from fugaku_llm.errors import UserError
 from fugaku_llm.planner.budget import Budget
 from fugaku_llm.planner.calibration import calibrate
-from fugaku_llm.planner.estimate import MACHINE_HELP, Estimate, choose_machine, workload_of
+from fugaku_llm.planner.estimate import (
+    MACHINE_HELP,
+    Estimate,
+    choose_machine,
+    why_that_machine,
+    workload_of,
+)
 from fugaku_llm.planner.figures import figures_of
 from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.scaling import FIT_FILE, Fit
@@ -54,7 +60,7 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
         default=[],
         type=Path,
         metavar="FILE",
-        help="take speeds from `bench step`, `gemm` or `collectives --json`; may be repeated",
+        help="take speeds from `doctor --smoke` or `bench SUITE --json`; may be repeated",
     )
     parser.add_argument(
         "--vocab-size", type=count, metavar="N", help="the tokenizer's real size, once it is known"
@@ -103,4 +109,6 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     else:
         estimate = Estimate.of(settings, work, machine, hardware)
         figures = figures_of(estimate, machine, arguments.nodes, vocabulary_given=bool(size))
+    why = why_that_machine(settings, arguments.machine, cluster=bool(arguments.nodes))
+    figures["assumptions"].insert(0, f"The run is for {hardware.name}, since {why}.")
     print(json.dumps(figures, indent=1) if arguments.json else sheet(figures))

@@ -19,6 +19,11 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
         action="store_true",
         help="include trained weights that no run's current config needs",
     )
+    parser.add_argument(
+        "--intermediate",
+        action="store_true",
+        help="include the downloads and working files behind each finished corpus",
+    )
     arguments = parser.parse_args(words)
     if not (STORE / "plans").is_dir():
         raise UserError("Nothing has run in this folder. Go to the one that holds store/.")
@@ -26,11 +31,11 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     for name in (name for name, runs in called.items() if not runs):
         raise no_such_run(name)
     forget = sorted({*called, *(run for runs in called.values() for run in runs)})
-
+    also = {"old_weights": arguments.old_weights, "intermediate": arguments.intermediate}
     if arguments.delete:
-        found, sizes = prune(forget=forget, old_weights=arguments.old_weights)
+        found, sizes = prune(forget=forget, **also)
     else:
-        found = survey(forget=forget, old_weights=arguments.old_weights)
+        found = survey(forget=forget, **also)
         sizes = bytes_freed(found.unneeded)
     for folder, size in sizes.items():
         print(f"{size_text(size):>9}  {folder}")

@@ -8,6 +8,7 @@ from fugaku_llm.cluster.machine import GIB, Machine, Queue
 from fugaku_llm.collectives.torus import format_shape, parse_shape
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.site import WORD, SiteSettings
+from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.errors import UserError
 
 # Spare nodes are charged. Beyond this, scattered nodes are the better bargain.
@@ -113,15 +114,17 @@ def allocate(
 
 
 def allocate_training(
-    machine: Machine, site: SiteSettings, parallel: ParallelSettings, threads: int
+    machine: Machine, site: SiteSettings, parallel: ParallelSettings, train: TrainSettings
 ) -> Allocation:
     """Each node takes as many ranks as it has cores for. This does not check their memory."""
-    cores = machine.compute.cores
+    cores, threads = machine.compute.cores, train.threads
     if threads > cores:
         raise UserError(
             f"train.threads: {threads} is more than the {cores} cores of a node of {machine.name}."
         )
     per_node = min(parallel.ranks, cores // threads)
+    if train.device == "cuda":
+        per_node = min(per_node, machine.compute.gpus or per_node)
     try:
         return allocate(
             machine,

@@ -1,28 +1,36 @@
 """Sees tasks through the queues: packing, submitting, watching, and sending again."""
 
-import shlex
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from uuid import uuid4
 
-from fugaku_llm.cluster.allocation import allocate
-from fugaku_llm.cluster.ledger import JOBS, Entry, read_ledger
+from fugaku_llm.cluster.ledger import Entry, read_ledger
 from fugaku_llm.cluster.machine import Machine
-from fugaku_llm.cluster.pjm import Pjm
-from fugaku_llm.cluster.scheduler import Ending, Full, NoAnswer, Refused, Scheduler, Status
-from fugaku_llm.cluster.script import check_site, job_script
-from fugaku_llm.cluster.slurm import Slurm
-from fugaku_llm.cluster.task import PAUSED, PYTHON_VARIABLE, Task, packs, progress_in
+from fugaku_llm.cluster.script import job_script
+from fugaku_llm.cluster.storage import tasks_at_once
+from fugaku_llm.cluster.task import PAUSED, Task, packs, progress_in
 from fugaku_llm.config.site import SiteSettings
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
+from fugaku_llm.schedulers.base import (
+    Ending,
+    Full,
+    NoAnswer,
+    Outage,
+    Refused,
+    Scheduler,
+    Status,
+    Survived,
+)
+from fugaku_llm.schedulers.pjm import Pjm
+from fugaku_llm.schedulers.slurm import Slurm
 
 # Tasks that become ready together arrive in bursts. A pause this long ends one.
 _GATHERING_SECONDS = 5.0
+_CANCEL_PAUSE, _CANCEL_PATIENCE = 5.0, 900.0
 _ADVICE = {
     "time": " It saved nothing to continue from, so it needs a longer limit.",
     "memory": " It needs more memory, or fewer tasks on its node.",
@@ -44,6 +52,8 @@ class _Job:
     """An earlier driver submitted it, and this one has not yet seen it alive."""
     missing_since: float | None = None
     held: bool = False
+    outage: Outage | None = None
+    """What its submission was answered with."""
 
 
 class Dispatcher:
@@ -55,9 +65,10 @@ class Dispatcher:
         site: SiteSettings,
         schedulers: Mapping[str, Scheduler] | None = None,
         now: Callable[[], float] = time.monotonic,
+        sleep: Callable[[float], None] = time.sleep,
     ) -> None:
-        self._machine, self._site, self._now = machine, site, now
-        self._schedulers = schedulers or {"pjm": Pjm(), "slurm": Slurm()}
+        self._machine, self._site, self._now, self._sleep = machine, site, now, sleep
+        self._schedulers = schedulers or {"pjm": Pjm(machine.pjsub_options), "slurm": Slurm()}
         self._earlier = {key: entry for entry in read_ledger() for key in entry.keys}
         self._jobs: dict[str, _Job] = {}
         self._waiting: list[Task] = []
@@ -90,13 +101,43 @@ class Dispatcher:
         """Entries stay in the ledger, as a job may take a while to go."""
         entries = [job.entry.save(withdrawn=True) for job in self._jobs.values()]
         self._jobs, self._waiting = {}, []
+        give_up, warned = self._now() + _CANCEL_PATIENCE, False
+        try:
+            while (entries := self._try_to_cancel(entries)) and self._now() < give_up:
+                if not warned:
+                    names = ", ".join(map(str, entries))
+                    log.warning("Job %s is not cancelled yet. Asking again until it is.", names)
+                warned = True
+                self._sleep(min(_CANCEL_PAUSE, self._site.poll_seconds))
+        finally:
+            for entry in entries:
+                command = "pjdel" if entry.scheduler == "pjm" else "scancel"
+                log.error(
+                    "Job %s could not be cancelled, and may run. Cancel it yourself: %s %s",
+                    *(entry, command, entry.id or "ID"),
+                )
+
+    def _try_to_cancel(self, entries: list[Entry]) -> list[Entry]:
+        """Returns those that may still be alive."""
+        left = []
         for name, scheduler in self._schedulers.items():
-            if ids := [entry.id for entry in entries if entry.scheduler == name and entry.id]:
-                try:
+            own = [entry for entry in entries if entry.scheduler == name]
+            ids, survivors = [], []
+            try:
+                if any(entry.id is None for entry in own):
+                    known = scheduler.ids_by_name()
+                    own = [entry.save(id=entry.id or known.get(entry.name)) for entry in own]
+                if ids := [entry.id for entry in own if entry.id]:
                     scheduler.cancel(ids)
-                    log.info("Cancelled job %s.", ", ".join(ids))
-                except NoAnswer as error:
-                    log.warning("Job %s may still be queued: %s", ", ".join(ids), error)
+            except Survived as error:
+                survivors = error.ids
+            except NoAnswer:
+                left += own
+                continue
+            left += [entry for entry in own if entry.id in survivors]
+            if gone := [number for number in ids if number not in survivors]:
+                log.info("Cancelled job %s.", ", ".join(gone))
+        return left
 
     def review_ledger(self, wanted: Collection[str]) -> None:
         """Of earlier jobs that do no `wanted` task, forget the ended and point out the living."""
@@ -119,12 +160,15 @@ class Dispatcher:
         blocked: set[str | None] = set()
         for tasks in ready:
             queue = tasks[0].allocation.queue
-            if queue.name in blocked or queue.scheduler in self._silent_since:
+            if (
+                queue.name in blocked
+                or queue.scheduler in self._silent_since
+                or self._crowds(tasks)
+            ):
                 self._waiting += tasks
                 continue
             try:
                 self._submit(tasks)
-                self._full_since.pop(queue.name, None)
             except Refused as error:
                 outcomes += [Outcome(task, None, str(error)) for task in tasks]
             except Full as error:
@@ -134,14 +178,27 @@ class Dispatcher:
         self._next_submission = self._now() + self._site.poll_seconds
         return outcomes
 
+    def _crowds(self, tasks: list[Task]) -> bool:
+        sent = sum(len(job.entry.keys) for job in self._jobs.values())
+        most = tasks_at_once(self._machine)
+        return bool(most and sent and sent + len(tasks) > most)
+
     def _submit(self, tasks: list[Task]) -> None:
         entry, allocation = Entry.of(tasks), tasks[0].allocation
+        prepost = entry.scheduler != self._machine.scheduler
+        if prepost and self._site.setup and self._site.prepost_setup is None:
+            log.warning(
+                "%s runs on the pre/post nodes, without site.setup. Give them their own lines, or "
+                "[], in site.prepost_setup.",
+                entry.rule,
+            )
         entry.folder.mkdir(parents=True)
         script = job_script(self._machine, self._site, entry, tasks)
         # A workflow's `envvars` may hold secrets.
         entry.script.touch(mode=0o700)
         entry.script.write_text(script, encoding="utf-8", errors="surrogateescape")
         entry.save()
+        outage = None
         try:
             entry = entry.save(id=self._schedulers[entry.scheduler].submit(entry.script))
             log.info(
@@ -151,6 +208,7 @@ class Dispatcher:
         except NoAnswer as error:
             # It may have been accepted all the same. The polls look for it by name.
             self._note_silence(entry.scheduler, error)
+            outage = error if isinstance(error, Outage) else None
         except Full:
             entry.delete()
             shutil.rmtree(entry.folder)
@@ -158,11 +216,13 @@ class Dispatcher:
         except Refused as error:
             entry.delete()
             raise Refused(f"The job {entry.script} was refused: {error}") from None
-        self._jobs[entry.name] = _Job(entry, tasks)
+        self._jobs[entry.name] = _Job(entry, tasks, outage=outage)
+        if entry.id:
+            self._full_since.pop(allocation.queue.name, None)
 
-    def _wait_for_room(self, queue: str | None, error: Full) -> None:
+    def _wait_for_room(self, queue: str | None, error: Exception) -> None:
         if queue not in self._full_since:
-            log.info("The queue %s takes no more jobs for now, so the rest wait: %s", queue, error)
+            log.info("The queue %s takes no job for now, so the rest wait: %s", queue, error)
         # While a job of ours lives, its end will make room.
         if self._jobs or queue not in self._full_since:
             self._full_since[queue] = self._now()
@@ -248,6 +308,8 @@ class Dispatcher:
             self._earlier.pop(key, None)
         del self._jobs[entry.name]
         entry.delete()
+        if job.outage and not entry.id:
+            self._wait_for_room(job.tasks[0].allocation.queue.name, job.outage)
         return outcomes
 
     def _is_done(self, job: _Job, task: Task, ending: Ending) -> bool:
@@ -261,7 +323,7 @@ class Dispatcher:
 
     def _may_retry(self, job: _Job, task: Task, ending: Ending) -> bool:
         # Whoever starts a driver after a job has ended asks for another try.
-        if job.inherited or job.entry.withdrawn:
+        if job.inherited or job.entry.withdrawn or (job.outage and not job.entry.id):
             return True
         if ending.kind in ("cancelled", "refused"):
             return False
@@ -276,28 +338,3 @@ class Dispatcher:
         if (losses := self._losses.pop(task.key, 0)) > self._site.retries:
             advice = f" That makes {losses} in a row without progress, beyond site.retries."
         return f"Job {entry} {ending.reason}.{advice} Its log is {entry.log_of(task.key)}"
-
-
-def run_once(
-    machine: Machine, site: SiteSettings, *, name: str, arguments: Sequence[str], hours: float
-) -> str:
-    """Run Python with `arguments` as one rank on a compute node, and return what it printed."""
-    check_site(machine, site)
-    output = JOBS / f"{name}-{uuid4().hex[:8]}"
-    launcher = {"pjm": f"mpiexec -n 1 -std-proc {output}/log", "slurm": f"srun -o {output}/log"}
-    rank = f'{shlex.join(machine.rank_prefix)} "${PYTHON_VARIABLE}" {shlex.join(arguments)}'
-    allocation = allocate(machine, hours=hours, compute_only=True)
-    output.mkdir(parents=True)
-    dispatcher = Dispatcher(machine, site)
-    command = f"PYTHONSAFEPATH=1 {launcher[machine.scheduler]} {rank}"
-    dispatcher.add([Task(output.name, name, command, allocation)])
-    try:
-        while not (outcomes := dispatcher.step()):
-            time.sleep(min(1.0, site.poll_seconds))
-    except KeyboardInterrupt:
-        dispatcher.cancel()
-        raise
-    text = "".join(file.read_text(errors="replace") for file in sorted(output.iterdir()))
-    if problem := outcomes[0].problem:
-        raise UserError(f"{problem}\n{text[-2000:]}".rstrip())
-    return text

@@ -72,14 +72,18 @@ class Entry(Record):
         except (OSError, ValueError):
             return None
 
+    @property
+    def file(self) -> Path:
+        return _LEDGER / f"{self.name}.json"
+
     def save(self, **changes: object) -> Self:
         changed = self.model_copy(update=changes)
-        write_json(_LEDGER / f"{self.name}.json", changed.model_dump(mode="json"))
+        write_json(self.file, changed.model_dump(mode="json"))
         return changed
 
     def delete(self) -> None:
-        remove_drafts(path := _LEDGER / f"{self.name}.json")
-        path.unlink(missing_ok=True)
+        remove_drafts(self.file)
+        self.file.unlink(missing_ok=True)
 
 
 def read_ledger() -> list[Entry]:

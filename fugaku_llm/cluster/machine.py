@@ -16,6 +16,7 @@ from fugaku_llm.errors import UserError, suggest
 GIB = 1 << 30
 
 Sides = tuple[Count, Count, Count]
+Required = tuple[Literal["group", "volumes"], ...]
 Table = TypeVar("Table", bound=Section)
 
 
@@ -25,6 +26,7 @@ class Node(Section):
     cores: Count
     memory_gib: Positive
     """What a job can rely on."""
+    gpus: Count | None = None
     peak_gflops: dict[str, Positive] = {}
     """Of the whole node, by precision."""
     memory_gb_per_second: Positive | None = None
@@ -53,6 +55,30 @@ class Queue(Section):
     """Whether jobs that name no queue may go here."""
 
 
+class Rules(Section):
+    """What a site's storage allows. `plan` holds a run to those that are given."""
+
+    nodes_per_file: Count | None = None
+    processes_per_file: Count | None = None
+    writers_per_folder: Count | None = None
+    entries_per_folder: Count | None = None
+    open_files_per_node: Count | None = None
+    stripes: Count | None = None
+    """LLIO's default `stripe-count`. A large file counts as open once for each."""
+    quota_gib: Positive | None = None
+    quota_files: Count | None = None
+
+
+class Group(Section):
+    """What differs for the members of one group."""
+
+    queues: tuple[Word, ...] = Field(min_length=1)
+    """The only ones that take its jobs."""
+    required: Required = ()
+    pjsub_options: tuple[str, ...] = ()
+    rules: Rules = Rules()
+
+
 class Machine(Section):
     format_version: Literal[1] = 1
     name: str
@@ -62,7 +88,7 @@ class Machine(Section):
     """A job goes to the first that it fits."""
     longest_sides: Sides | None = None
     """Of a job's torus."""
-    required: tuple[Literal["group", "volumes"], ...] = ()
+    required: Required = ()
     """The `site` keys without which PJM refuses a job."""
     limits: dict[Word, Word] = {}
     """Added to every job's `pjsub -L`."""
@@ -70,6 +96,10 @@ class Machine(Section):
     """LLIO's `localtmp-size`, for the unpacked environment. Leave it out where there is no LLIO."""
     rank_prefix: tuple[str, ...] = ()
     """Stands before each training rank's command."""
+    pjsub_options: tuple[str, ...] = ()
+    """Those that a script may not hold."""
+    rules: Rules = Rules()
+    groups: dict[Word, Group] = {}
 
     @property
     def compute(self) -> Node:
@@ -88,6 +118,11 @@ class Machine(Section):
                 raise KeyProblem(f"queues.{number}.node", problem)
         if all(queue.node != "compute" for queue in self.queues):
             raise KeyProblem("queues", "none has the node 'compute', on which training runs.")
+        usable = {queue.name or "" for queue in self.queues if queue.node == "compute"}
+        for name, group in self.groups.items():
+            if usable.isdisjoint(group.queues):
+                problem = f"none is a queue of compute nodes. {suggest(group.queues[0], usable)}"
+                raise KeyProblem(f"groups.{name}.queues", problem)
         return self
 
 
@@ -118,11 +153,46 @@ def read_site(config: Mapping[str, Any]) -> SiteSettings:
     return _validated(SiteSettings, config.get("site") or {}, "site.")
 
 
+def _with_later_keys(machine: Machine, name: str) -> Machine:
+    """A project's copy of one of our tables may be older than its `rules`."""
+    ours = ROOT / "profiles" / name / "machine.yaml"
+    if "rules" in machine.model_fields_set or not ours.is_file():
+        return machine
+    if (new := read_table(Machine, ours)).name != machine.name:
+        return machine
+    names = {queue.name for queue in machine.queues}
+    groups = {key: group for key, group in new.groups.items() if names.issuperset(group.queues)}
+    return machine.model_copy(
+        update={"rules": new.rules, "groups": groups, "limits": new.limits | machine.limits}
+    )
+
+
+def _for_group(machine: Machine, group: Group) -> Machine:
+    queues = [queue for queue in machine.queues if queue.name in group.queues]
+    changes = {
+        "queues": [queue.model_copy(update={"automatic": True}) for queue in queues],
+        "required": group.required,
+        "pjsub_options": (*machine.pjsub_options, *group.pjsub_options),
+        "rules": machine.rules.model_copy(update=group.rules.model_dump(exclude_none=True)),
+    }
+    return machine.model_copy(update=changes)
+
+
 def load_machine(site: SiteSettings, profile: str = "fugaku") -> Machine:
-    """The table that `site.machine` names, or else the profile's, with the site's node sizes."""
+    """The table that `site.machine` names, or else the profile's, as it applies to this site."""
     name = site.machine or profile
-    path = Path(name).expanduser()
-    machine = read_table(Machine, path if path.is_file() else profile_file(name, "machine.yaml"))
-    sizes = site.model_dump(include={"cores", "memory_gib"}, exclude_none=True)
-    nodes = machine.nodes | {"compute": machine.compute.model_copy(update=sizes)}
-    return machine.model_copy(update={"nodes": nodes})
+    if (path := Path(name).expanduser()).is_file():
+        machine = read_table(Machine, path)
+    else:
+        machine = _with_later_keys(read_table(Machine, profile_file(name, "machine.yaml")), name)
+    if group := machine.groups.get(site.group or ""):
+        machine = _for_group(machine, group)
+    sizes = site.model_dump(include={"cores", "memory_gib", "gpus"}, exclude_none=True)
+    quota = site.model_dump(include={"quota_gib"}, exclude_none=True)
+    ours = (option for option in machine.pjsub_options if option not in site.pjsub_options)
+    changes = {
+        "nodes": machine.nodes | {"compute": machine.compute.model_copy(update=sizes)},
+        "rules": machine.rules.model_copy(update=quota),
+        "pjsub_options": (*ours, *site.pjsub_options),
+    }
+    return machine.model_copy(update=changes)

@@ -8,10 +8,11 @@ from shlex import quote
 
 from fugaku_llm.cluster.ledger import Entry
 from fugaku_llm.cluster.machine import Machine
+from fugaku_llm.cluster.storage import stripe_count
 from fugaku_llm.cluster.task import PYTHON_VARIABLE, Task
 from fugaku_llm.config.site import SiteSettings
 from fugaku_llm.errors import UserError
-from fugaku_llm.processes import JOB_END_VARIABLE
+from fugaku_llm.processes import JOB_END_VARIABLE, JOB_ENTRY_VARIABLE
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # The first process on each node unpacks.
@@ -55,8 +56,11 @@ def _elapse(seconds: int) -> str:
     return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
-def _pjm_directives(machine: Machine, site: SiteSettings, entry: Entry, task: Task) -> list[str]:
-    allocation = task.allocation
+def _pjm_directives(
+    machine: Machine, site: SiteSettings, entry: Entry, tasks: Sequence[Task]
+) -> list[str]:
+    allocation = tasks[0].allocation
+    stripes = stripe_count(machine, allocation.ranks_per_node, packed=len(tasks) > 1)
     limits = {
         "rscgrp": allocation.queue.name,
         "node": allocation.node_option,
@@ -69,7 +73,8 @@ def _pjm_directives(machine: Machine, site: SiteSettings, entry: Entry, task: Ta
         *(f"-L {key}={value}" for key, value in limits.items() if value),
         f"--mpi max-proc-per-node={allocation.ranks_per_node}",
         site.volumes and f"-x PJM_LLIO_GFSCACHE={':'.join(site.volumes)}",
-        site.environment and f"--llio localtmp-size={machine.local_disk}",
+        machine.local_disk and f"--llio localtmp-size={machine.local_disk}",
+        machine.rules.stripes and f"--llio stripe-count={stripes}",
         "--norestart",
         "-j",
         f"-o {entry.log}",
@@ -88,6 +93,7 @@ def _slurm_directives(
         "account": machine.scheduler == "slurm" and site.group,
         "partition": queue.name,
         "nodes": first.allocation.nodes,
+        "ntasks": first.allocation.nodes > 1 and first.allocation.nodes,
         "cpus-per-task": min(first.cores * len(tasks), machine.nodes[queue.node].cores),
         "mem": first.memory_bytes and f"{-(-first.memory_bytes * len(tasks) >> 20)}M",
         "time": _elapse(first.allocation.seconds),
@@ -101,16 +107,25 @@ def _interpreter(path: str | None) -> str:
     return f"export {PYTHON_VARIABLE}={quote(str(_absolute(path or sys.executable)))}"
 
 
-def _pjm_environment(site: SiteSettings, entry: Entry) -> list[str]:
+def _slurm_environment(machine: Machine, site: SiteSettings) -> list[str]:
+    # A PJM site's `setup` is for another architecture.
+    setup = (site.prepost_setup or ()) if machine.scheduler == "pjm" else site.setup
+    return [*setup, _interpreter(site.prepost_python)]
+
+
+def _pjm_environment(machine: Machine, site: SiteSettings, entry: Entry) -> list[str]:
     # The packages in ~/.local are the login nodes'.
-    setup = ["export PYTHONNOUSERSITE=1", *site.setup]
+    setup = ["export PYTHONNOUSERSITE=1"]
+    if machine.local_disk:
+        setup += ["# By default it is the home folder.", 'export TMPDIR="$PJM_LOCALTMP"']
+    setup += site.setup
     if not site.environment:
         return [*setup, _interpreter(site.python)]
     archive, target = quote(str(_absolute(site.environment))), '"$PJM_LOCALTMP/environment"'
     return [
         *setup,
         "# Imports from the shared file system would overload its metadata server.",
-        f"llio_transfer {archive}",
+        f"llio_transfer --sync {archive}",
         f"mpiexec -std-proc {entry.folder}/unpack/%/1000r/log \\",
         f"    sh -c {quote(_UNPACK)} sh {archive} {target}",
         f"llio_transfer --purge {archive}",
@@ -147,17 +162,18 @@ def _work(entry: Entry, tasks: Sequence[Task]) -> list[str]:
 def job_script(machine: Machine, site: SiteSettings, entry: Entry, tasks: Sequence[Task]) -> str:
     first = tasks[0]
     if entry.scheduler == "pjm":
-        directives = _pjm_directives(machine, site, entry, first)
-        environment = _pjm_environment(site, entry)
+        directives = _pjm_directives(machine, site, entry, tasks)
+        environment = _pjm_environment(machine, site, entry)
     else:
         directives = _slurm_directives(machine, site, entry, tasks)
-        environment = [_interpreter(site.prepost_python)]
+        environment = _slurm_environment(machine, site)
     lines = [
         "#!/bin/bash",
         *directives,
         "",
         "set -e",
         f"export {JOB_END_VARIABLE}=$(($(date +%s) + {first.allocation.seconds}))",
+        f"export {JOB_ENTRY_VARIABLE}={entry.file}",
         f"cd {quote(str(Path.cwd()))}",
         *environment,
         "export " + " ".join(f"{name}={first.cores}" for name in _THREAD_VARIABLES),

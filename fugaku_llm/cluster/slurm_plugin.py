@@ -2,16 +2,25 @@
 
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from fugaku_llm.bundle import SCRIPTS
-from fugaku_llm.cluster.scheduler import NoAnswer
-from fugaku_llm.cluster.slurm import jobs_from_here
+from fugaku_llm.bundle import ROOT, SCRIPTS
+from fugaku_llm.cluster.machine import Machine, read_table
+from fugaku_llm.config.site import SiteSettings
 from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
+from fugaku_llm.schedulers.base import NoAnswer
+from fugaku_llm.schedulers.slurm import jobs_from_here, sizes_of_nodes, state_of
 
 # From `slurm-jobname-prefix` in the profile.
 _JOB_PREFIX = "fugaku-llm_"
+# Slurm kills a job at its request. The planner is good to 15%, and two Snakemakes run beside a job.
+_MARGIN, _EXTRA_BYTES = 1.2, 600_000_000
+
+
+def with_margin(memory_bytes: int) -> float:
+    return _MARGIN * memory_bytes + _EXTRA_BYTES
 
 
 def outwait_earlier_jobs(poll_seconds: float) -> None:
@@ -40,3 +49,26 @@ def check_paths() -> None:
                 f"Snakemake's Slurm plugin cannot pass on the {found!r} in {path}. "
                 "Use a folder without it."
             )
+
+
+def fitted_to_partition(machine: Machine, site: SiteSettings) -> Machine:
+    """The profile only guesses a node's size, by which training's nodes are counted."""
+    guess = read_table(Machine, ROOT / "profiles/slurm/machine.yaml").compute
+    if site.cores or machine.compute.cores != guess.cores or site.machine:
+        return machine
+    if not (found := sizes_of_nodes(site.queue)):
+        return machine
+    cores, mebibytes = max(found)
+    # Other rules go to other partitions, and were never refused below the guess.
+    memory = site.memory_gib or max(machine.compute.memory_gib, mebibytes / 1024)
+    node = machine.compute.model_copy(update={"cores": cores, "memory_gib": memory})
+    return machine.model_copy(update={"nodes": machine.nodes | {"compute": node}})
+
+
+def state_after_node_failure(job_id: str) -> str:
+    """What to tell the plugin in place of NODE_FAIL, on which it would bar all the job's nodes
+    from later jobs, and wait for ever for one that Slurm has not requeued."""
+    with suppress(NoAnswer):
+        state = state_of(job_id)
+        return "FAILED" if state in (None, "NODE_FAIL") else str(state)
+    return "PENDING"

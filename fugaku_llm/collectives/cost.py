@@ -5,7 +5,7 @@ same one, and a resumed run must add in the same order as an uninterrupted one.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fugaku_llm.collectives.schedules import (
     ALGORITHMS,
@@ -31,6 +31,8 @@ class Fabric:
     added_bytes_per_second: float = math.inf
     message_bytes: int = 4 << 20
     """Buffers are cut into segments until messages are no larger than this."""
+    message_seconds_to_choose_by: float | None = None
+    """That of release 0.2. Another would change the order in which a resumed run adds."""
 
 
 TOFU_PUT_SECONDS = {8: 1.12e-6, 4 << 20: 662.3e-6}
@@ -44,13 +46,28 @@ def fit_link(seconds_by_bytes: dict[int, float]) -> tuple[float, float]:
     return rate, quick - small / rate
 
 
-TOFU = Fabric(*fit_link(TOFU_PUT_SECONDS), message_seconds=10e-6)
+# A message costs the C executor 0.15 µs on shared memory and 0.45 µs over MPICH, by `bench
+# collectives` on Zen 5. A64FX is taken to need ten times the larger.
+TOFU = Fabric(
+    *fit_link(TOFU_PUT_SECONDS), message_seconds=4.5e-6, message_seconds_to_choose_by=10e-6
+)
 
 # Round figures for networks that we know little about. Only their ratios matter, and changing
 # one changes the order in which released runs add their gradients.
 TCP_TORUS = Fabric(125e6, 50e-6, message_seconds=40e-6, message_bytes=256 << 10)
 TCP_SWITCH = Fabric(2e9, 50e-6, message_seconds=40e-6, interfaces=1, added_bytes_per_second=8e9)
-MPI_SWITCH = Fabric(8e9, 2e-6, message_seconds=10e-6, interfaces=1, added_bytes_per_second=8e9)
+MPI_SWITCH = Fabric(
+    8e9,
+    2e-6,
+    message_seconds=1e-6,
+    interfaces=1,
+    added_bytes_per_second=8e9,
+    message_seconds_to_choose_by=10e-6,
+)
+# Its segments stay in a core's cache between being added and being passed on.
+SHARED_MEMORY = Fabric(
+    8e9, 1e-6, 0.5e-6, interfaces=1, added_bytes_per_second=8e9, message_bytes=256 << 10
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +92,8 @@ def choose(
 ) -> Schedule:
     """The fastest schedule, or the given algorithm's, cut into segments."""
     size = length * item_bytes
+    if fabric.message_seconds_to_choose_by is not None:
+        fabric = replace(fabric, message_seconds=fabric.message_seconds_to_choose_by)
     algorithm = algorithm or min(
         ALGORITHMS[collective], key=lambda each: estimate(collective, each, grid, size, fabric)
     )

@@ -6,45 +6,51 @@ from typing import Any
 
 import torch
 
-from fugaku_llm.collectives.transports import MpiTransport
+from fugaku_llm.collectives.schedules import Collective
+from fugaku_llm.collectives.transports.mpi import MpiTransport
 
 _LOGICAL = {"SUM": "LOR", "MAX": "LOR", "BOR": "LOR", "BXOR": "LXOR"}
 
 
 class MpiCollectives:
-    """Stands in for `Executor`. The calls block, as libraries tune those best; none times out."""
+    """Stands in for `Executor`. The calls block, as libraries tune those best."""
 
     def __init__(self, transport: MpiTransport, ranks: Sequence[int], tag: int) -> None:
         self._transport, self._mpi = transport, transport.mpi
         self._ranks, self._tag = ranks, tag
 
-    def all_reduce(self, flat: torch.Tensor, operation: str) -> None:
+    def blocks(self, collective: Collective, whole: torch.Tensor) -> bool:
+        return True
+
+    def all_reduce(self, flat: torch.Tensor, operation: str, may_return: bool = False) -> None:
         wide = _widened(flat)
-        with self._transport.lock:
+        with self._transport.paused():
             self._communicator.Allreduce(
                 self._mpi.IN_PLACE, wide.numpy(), self._operation(operation, flat)
             )
         if wide is not flat:
             flat.copy_(wide)
 
-    def reduce_scatter(self, part: torch.Tensor, whole: torch.Tensor, operation: str) -> None:
+    def reduce_scatter(
+        self, part: torch.Tensor, whole: torch.Tensor, operation: str, may_return: bool = False
+    ) -> None:
         wide = _widened(whole)
         result = torch.empty_like(part, dtype=wide.dtype)
-        with self._transport.lock:
+        with self._transport.paused():
             self._communicator.Reduce_scatter_block(
                 wide.numpy(), result.numpy(), self._operation(operation, whole)
             )
         part.copy_(result)
 
-    def all_gather(self, whole: torch.Tensor, part: torch.Tensor) -> None:
+    def all_gather(self, whole: torch.Tensor, part: torch.Tensor, may_return: bool = False) -> None:
         # `part` is often a view of `whole`, which MPI allows only in this form.
         whole.view(len(self._ranks), -1)[self._ranks.index(self._transport.rank)] = part
-        with self._transport.lock:
-            self._communicator.Allgather(self._mpi.IN_PLACE, self._transport.view(whole))
+        with self._transport.paused():
+            self._communicator.Allgather(self._mpi.IN_PLACE, _bytes(whole))
 
     def broadcast(self, flat: torch.Tensor, root: int) -> None:
-        with self._transport.lock:
-            self._communicator.Bcast(self._transport.view(flat), root)
+        with self._transport.paused():
+            self._communicator.Bcast(_bytes(flat), root)
 
     @cached_property
     def _communicator(self) -> Any:
@@ -61,3 +67,8 @@ class MpiCollectives:
 def _widened(flat: torch.Tensor) -> torch.Tensor:
     """MPI has no arithmetic on 16-bit floats."""
     return flat.float() if flat.dtype in (torch.float16, torch.bfloat16) else flat
+
+
+def _bytes(flat: torch.Tensor) -> Any:
+    """NumPy has no bfloat16."""
+    return (flat.view(torch.int16) if flat.element_size() == 2 else flat).numpy()

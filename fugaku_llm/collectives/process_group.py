@@ -12,19 +12,31 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from fugaku_llm.collectives.transports import Request, Transport
+from fugaku_llm.collectives.schedules import Collective
+from fugaku_llm.collectives.transports.base import Pending, Transport
 
 BACKEND = "tofu"
 
 
 class Collectives(Protocol):
-    def all_reduce(self, flat: Tensor, operation: str) -> None: ...
+    """With `may_return`, a call may give what to wait for instead of finishing."""
+
+    def all_reduce(
+        self, flat: Tensor, operation: str, may_return: bool = False
+    ) -> Pending | None: ...
+
+    def blocks(self, collective: Collective, whole: Tensor) -> bool:
+        """Whether that call finishes first even so, on any transport."""
 
     def broadcast(self, flat: Tensor, root: int) -> None: ...
 
-    def reduce_scatter(self, part: Tensor, whole: Tensor, operation: str) -> None: ...
+    def reduce_scatter(
+        self, part: Tensor, whole: Tensor, operation: str, may_return: bool = False
+    ) -> Pending | None: ...
 
-    def all_gather(self, whole: Tensor, part: Tensor) -> None: ...
+    def all_gather(
+        self, whole: Tensor, part: Tensor, may_return: bool = False
+    ) -> Pending | None: ...
 
 
 def message_tag(transport: Transport, group_name: str, channel: int | str) -> int:
@@ -33,20 +45,27 @@ def message_tag(transport: Transport, group_name: str, channel: int | str) -> in
 
 
 class _Work(dist.Work):
-    """Collectives have finished when they return. Only a send or receive has something to do."""
+    """What has nothing pending has finished. `then` follows the last wait."""
 
-    def __init__(self, tensors: Any, finish: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self,
+        tensors: Any,
+        pending: Sequence[Pending | None] = (),
+        then: Callable[[], None] | None = None,
+    ) -> None:
         super().__init__()
-        self._tensors, self._finish = tensors, finish
+        self._tensors, self._pending, self._then = tensors, pending, then
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if self._finish:
-            self._finish()
-            self._finish = None
+        for each in filter(None, self._pending):
+            each.wait()
+        if self._then:
+            self._then()
+        self._pending, self._then = (), None
         return True
 
     def is_completed(self) -> bool:
-        return self._finish is None
+        return all(each.finished() for each in filter(None, self._pending)) and self.wait()
 
     def get_future(self) -> torch.futures.Future:
         self.wait()
@@ -65,12 +84,22 @@ class _Flat:
         return self.flat
 
     def __exit__(self, *_: object) -> None:
+        self.write_back()
+
+    def write_back(self) -> None:
         if not self._tensor.is_contiguous():
             self._tensor.detach().copy_(self.flat.view(self._tensor.shape))
 
 
 def _flat(tensor: Tensor) -> Tensor:
+    if tensor.dim() == 1 and not tensor.requires_grad and tensor.is_contiguous():
+        return tensor
     return tensor.detach().contiguous().view(-1)
+
+
+def _may_return(opts: Any, result: Tensor, operation: str = "SUM") -> bool:
+    """Whether the caller will wait later, and nothing is left to do after the collective."""
+    return opts is not None and opts.asyncOp and operation != "AVG" and result.is_contiguous()
 
 
 class ScheduledGroup(dist.ProcessGroup):
@@ -82,9 +111,9 @@ class ScheduledGroup(dist.ProcessGroup):
         self._member = ranks.index(transport.rank)
         super().__init__(self._member, len(ranks))  # type: ignore[call-arg]
         self._name, self._ranks = name, ranks
-        self._transport, self._collectives = transport, collectives
+        self.transport, self.collectives = transport, collectives
         # A message's memory must outlive it, even if the caller drops the work unfinished.
-        self._in_flight: dict[int, tuple[Request, Tensor]] = {}
+        self._in_flight: dict[int, tuple[Pending, Tensor]] = {}
 
     def getBackendName(self) -> str:
         return BACKEND
@@ -92,18 +121,16 @@ class ScheduledGroup(dist.ProcessGroup):
     def getGroupName(self) -> str:
         return self._name
 
-    def close_transport(self) -> None:
-        """Ends this group's messages, and those of every other."""
-        self._transport.close()
-
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
-        operation = _operation(opts)
+        operation, pending = _operation(opts), []
+        combine = "SUM" if operation == "AVG" else operation
         for tensor in tensors:
             with _Flat(tensor) as flat:
                 if len(self._ranks) > 1 and flat.numel():
-                    self._collectives.all_reduce(flat, "SUM" if operation == "AVG" else operation)
+                    early = _may_return(opts, tensor, operation)
+                    pending.append(self.collectives.all_reduce(flat, combine, early))
                     self._average(flat, operation)
-        return _Work(tensors)
+        return _Work(tensors, pending)
 
     allreduce_coalesced = allreduce
 
@@ -116,42 +143,44 @@ class ScheduledGroup(dist.ProcessGroup):
         for tensor in tensors:
             with _Flat(tensor) as flat:
                 if len(self._ranks) > 1 and flat.numel():
-                    self._collectives.broadcast(flat, opts.rootRank)
+                    self.collectives.broadcast(flat, opts.rootRank)
         return _Work(tensors)
 
     def all_gather_single(self, whole: Tensor, part: Tensor, opts: Any = None) -> dist.Work:
         self._check_parts(whole, part)
+        pending = None
         with _Flat(whole) as flat:
             if len(self._ranks) == 1:
                 flat.copy_(_flat(part))
             elif flat.numel():
-                self._collectives.all_gather(flat, _flat(part))
-        return _Work([whole])
+                pending = self.collectives.all_gather(flat, _flat(part), _may_return(opts, whole))
+        return _Work([whole], [pending])
 
     def reduce_scatter_single(self, part: Tensor, whole: Tensor, opts: Any = None) -> dist.Work:
         self._check_parts(whole, part)
-        operation = _operation(opts)
+        operation, pending = _operation(opts), None
         with _Flat(part) as flat:
             if len(self._ranks) == 1:
                 flat.copy_(_flat(whole))
             elif flat.numel():
                 combine = "SUM" if operation == "AVG" else operation
-                self._collectives.reduce_scatter(flat, _flat(whole), combine)
+                early = _may_return(opts, part, operation)
+                pending = self.collectives.reduce_scatter(flat, _flat(whole), combine, early)
                 self._average(flat, operation)
-        return _Work([part])
+        return _Work([part], [pending])
 
     def all_gather_single_coalesced(
         self, wholes: list[Tensor], parts: list[Tensor], opts: Any = None
     ) -> dist.Work:
         for whole, part in zip(wholes, parts, strict=True):
-            self.all_gather_single(whole, part, opts)
+            self.all_gather_single(whole, part)
         return _Work(wholes)
 
     def reduce_scatter_single_coalesced(
         self, parts: list[Tensor], wholes: list[Tensor], opts: Any = None
     ) -> dist.Work:
         for part, whole in zip(parts, wholes, strict=True):
-            self.reduce_scatter_single(part, whole, opts)
+            self.reduce_scatter_single(part, whole, opts).wait()
         return _Work(parts)
 
     def allgather(
@@ -202,32 +231,31 @@ class ScheduledGroup(dist.ProcessGroup):
         return self._receive(tensors[0], member, tag)
 
     def _send(self, tensor: Tensor, member: int, channel: int | str) -> dist.Work:
-        return _Work([tensor], self._post(self._transport.send, _flat(tensor), member, channel))
+        return self._post(self.transport.send, tensor, member, channel)
 
     def _receive(self, tensor: Tensor, member: int, channel: int | str) -> dist.Work:
-        target = _Flat(tensor)
-        wait = self._post(self._transport.receive, target.flat, member, channel)
-
-        def finish() -> None:
-            with target:
-                wait()
-
-        return _Work([tensor], finish)
+        return self._post(self.transport.receive, tensor, member, channel, writes=True)
 
     def _post(
-        self, post: Callable[..., Request], flat: Tensor, member: int, channel: int | str
-    ) -> Callable[[], None]:
-        if not flat.numel():
-            return lambda: None
-        tag = message_tag(self._transport, self._name, channel)
-        request = post(self._transport.view(flat), self._ranks[member], tag)
-        self._in_flight[id(request)] = request, flat
+        self,
+        post: Callable[..., Pending],
+        tensor: Tensor,
+        member: int,
+        channel: int | str,
+        writes: bool = False,
+    ) -> dist.Work:
+        if not tensor.numel():
+            return _Work([tensor])
+        content, tag = _Flat(tensor), message_tag(self.transport, self._name, channel)
+        message = post(content.flat, self._ranks[member], tag)
+        self._in_flight[id(message)] = message, content.flat
 
-        def wait() -> None:
-            self._transport.wait([request])
-            del self._in_flight[id(request)]
+        def finish() -> None:
+            del self._in_flight[id(message)]
+            if writes:
+                content.write_back()
 
-        return wait
+        return _Work([tensor], [message], finish)
 
     def _check_parts(self, whole: Tensor, part: Tensor) -> None:
         if whole.numel() != part.numel() * len(self._ranks) or whole.dtype != part.dtype:

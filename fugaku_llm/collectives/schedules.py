@@ -48,10 +48,12 @@ class Transfer(NamedTuple):
     """Whether what arrives is combined with the member's own elements, or replaces them."""
     own_first: np.ndarray | bool = True
     """The operands' order. Members that both combine must agree on it: max(0, -0) depends on it."""
+    lane: int = 0
+    """The lanes of a round use different links, and so should use different interfaces."""
 
     def reversed(self) -> "Transfer":
         """A reduce-scatter played backwards is an all-gather."""
-        return Transfer(self.receive, self.send, reduces=False)
+        return Transfer(self.receive, self.send, reduces=False, lane=self.lane)
 
 
 Round = list[Transfer]
@@ -176,7 +178,9 @@ def _places(lane: Lane, members: Integers | int) -> Integers:
 def _sparing(root: int, members: Integers, transfer: Transfer) -> Transfer:
     """The root of a broadcast needs nothing, and its buffer stays unwritten."""
     send, receive = transfer.send, transfer.receive
-    return Transfer(send.only(send.peer != root), receive.only(members != root), reduces=False)
+    return transfer._replace(
+        send=send.only(send.peer != root), receive=receive.only(members != root)
+    )
 
 
 class _Ring:
@@ -232,7 +236,11 @@ def _bucket_rings(
         rings = [_Ring(lane, phase, members, root) for lane in lanes]
         turns = max(ring.side for ring in rings) - 1
         for turn in range(turns)[::order]:
-            yield [transfer for ring in rings for transfer in ring.transfers(turn, turns)]
+            yield [
+                transfer._replace(lane=number)
+                for number, ring in enumerate(rings)
+                for transfer in ring.transfers(turn, turns)
+            ]
 
 
 def halving_distances(size: int) -> list[tuple[int, int]]:

@@ -119,6 +119,8 @@ class InstructSettings(Section):
         stale = {"shape"} if self.parallel.keys() & {"tensor", "pipeline", "data"} else set()
         if "pipeline" in self.parallel and not isinstance(pretraining.recompute, bool):
             stale.add("recompute")
+        if self.parallel.keys() & {"pipeline", "schedule"}:
+            stale.add("chunks")
         return ParallelSettings.model_validate(
             pretraining.model_dump(exclude=stale) | self.parallel
         )

@@ -8,6 +8,9 @@ from pydantic import Field, model_validator
 from fugaku_llm.config.base import Count, KeyProblem, Positive, Section, Whole
 from fugaku_llm.config.train import TrainSettings
 
+ScheduleName = Literal["1f1b", "interleaved", "zero_bubble"]
+TransportName = Literal["auto", "gloo", "mpi", "shm", "utofu"]
+
 
 class ParallelSettings(Section):
     tensor: Count = 1
@@ -20,14 +23,18 @@ class ParallelSettings(Section):
     """What the copies share out: 1 the optimizer, 2 also gradients, 3 also weights."""
     recompute: bool | tuple[Whole, ...] = False
     """Recompute activations in the backward pass: everywhere, or on the listed stages (from 0)."""
+    schedule: ScheduleName = "1f1b"
+    """The order of a pipeline's passes. The later ones idle less, and take more memory."""
+    chunks: Count | None = None
+    """Parts of the model on each stage, for `interleaved` and `zero_bubble`. By default two."""
     collectives: Literal["tofu", "native"] = "tofu"
     """Our schedules, or the transport's own."""
     shape: str | None = None
     """The torus that the ranks form, such as 48x6x48, where the machine does not tell."""
     launcher: str = Field(default="local", min_length=1)
     """`local`, `mpiexec`, `srun`, `torchrun`, or a command such as `mpiexec -n {ranks}`."""
-    transport: Literal["auto", "gloo", "mpi"] = "auto"
-    """`auto` takes MPI under `mpiexec`, and Gloo elsewhere."""
+    transport: TransportName = "auto"
+    """`auto` takes uTofu on Fugaku, shared memory on one host, and else MPI or Gloo."""
     timeout_minutes: Positive = 10.0
     """How long a rank waits for another before it stops the run."""
 
@@ -56,9 +63,35 @@ class ParallelSettings(Section):
             raise KeyProblem(
                 "zero", f"ZeRO {self.zero} cannot run with a pipeline. Use zero: 1 or pipeline: 1."
             )
+        if self.collectives == "native" and self.transport in ("shm", "utofu"):
+            raise KeyProblem(
+                "transport",
+                f"{self.transport} has no collectives of its own. Use auto, or collectives: tofu.",
+            )
+        if self.schedule == "1f1b" and (self.chunks or 1) > 1:
+            raise KeyProblem(
+                "chunks",
+                "1f1b has one chunk on each stage. Set schedule: interleaved or zero_bubble.",
+            )
         if any(stage >= self.pipeline for stage in self.recomputing_stages):
             raise KeyProblem("recompute", f"the stages are numbered 0 to {self.pipeline - 1}.")
         return self
+
+
+def chunk_count(parallel: ParallelSettings, layers: int) -> int:
+    """On each stage."""
+    if parallel.schedule == "1f1b" or parallel.pipeline == 1:
+        return 1
+    return parallel.chunks or min(2, most_chunks(parallel.pipeline, layers))
+
+
+def most_chunks(stages: int, layers: int) -> int:
+    """The head counts as a layer."""
+    return (layers + 1) // stages
+
+
+def schedule_text(name: str, chunks: int) -> str:
+    return name + f" with {chunks} chunks" * (chunks > 1)
 
 
 def micro_batch_size(train: TrainSettings, parallel: ParallelSettings) -> int:
@@ -109,6 +142,12 @@ def layout_problem(
         each = f" × train.micro_batch ({micro_batch})" if micro_batch > 1 else ""
         key = "data"
         reason = f"{parallel.data}{each} does not divide train.global_batch ({global_batch})"
+    elif chunk_count(parallel, layers) > (most := most_chunks(parallel.pipeline, layers)):
+        return KeyProblem(
+            "parallel.chunks",
+            f"{layers} layers do not make {parallel.chunks} chunks on each of "
+            f"{parallel.pipeline} stages. Use at most {most}.",
+        )
     else:
         return None
 

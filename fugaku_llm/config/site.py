@@ -42,13 +42,24 @@ class SiteSettings(Section):
     prepost_python: str | None = None
     """The interpreter of a PJM site's Slurm partitions. By default the driver's own."""
     setup: tuple[str, ...] = ()
-    """Shell lines that start every PJM job, such as `module load` commands."""
+    """Shell lines that start every queued job, such as `module load` commands."""
+    prepost_setup: tuple[str, ...] | None = None
+    """Those for a PJM site's Slurm partitions, which have other processors and get no `setup`."""
+    pjsub_options: tuple[str, ...] = ()
+    """Words for pjsub's command line, such as `--no-check-directory`."""
+    interface: Word | None = None
+    """The network interface, such as `ib0`, for ranks that MPI does not start. By default the
+    fastest that reaches rank 0."""
     machine: str | None = None
     """A queue table: a file, or the name of a profile. By default that of the profile in use."""
     cores: Count | None = None
     """Cores of a compute node, in place of the queue table's."""
     memory_gib: Positive | None = None
     """Usable memory of a compute node, in place of the queue table's."""
+    gpus: Count | None = None
+    """GPUs of a compute node, which limit its ranks under `train.device: cuda`."""
+    quota_gib: Positive | None = None
+    """The disk space that you may use, in place of the queue table's."""
     queue: Word | None = None
     """The resource group or partition for training. By default chosen by the number of nodes."""
     hours: Annotated[Positive, BeforeValidator(_clock_time)] | None = None

@@ -36,10 +36,12 @@ def clean_part(corpus: CorpusPlan, digest: str, number: int) -> None:
     part = Part(corpus, position, number)
     for step in range(current.stop):
         # Two sources, or two runs, that begin alike share their first steps.
+        tried_before = part.file(step, "lock").exists()
         with FileLock(part.file(step, "lock")) as lock:
-            if lock.acquire(wait=True):
-                for kind in ("parquet", "keys"):
-                    remove_drafts(part.file(step, kind))
+            lock.acquire(wait=True)
+            # Looking for drafts lists a folder in which other nodes write.
+            for kind in ("parquet", "keys") if tried_before else ():
+                remove_drafts(part.file(step, kind))
             if not part.is_done(step):
                 facts = _run_step(part, step)
                 write_record(part.file(step, "json"), facts, part.files(step, facts))
@@ -86,7 +88,7 @@ def _arrivals(part: Part, step: int, alive: np.ndarray) -> Iterator[tuple[int, D
 
 def _write_keys(part: Part, step: int) -> dict[str, Any]:
     arrivals = _arrivals(part, step, part.alive_before(step, searched=False))
-    keys = keys_for(part.source.steps[step])
+    keys = keys_for(part.source.steps[step].use, part.source.steps[step].options)
     write_runs(part, step, keys.entries((row, document.text) for row, document in arrivals))
     return {}
 

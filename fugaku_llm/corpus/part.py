@@ -71,10 +71,13 @@ class Part:
         steps = self.source.steps
         return self.file(max(i for i in range(step) if steps[i].writes_text), "parquet")
 
+    def origin_of(self, step: int) -> int:
+        """The step that numbered the rows which `step` receives."""
+        return max(i for i in range(step) if self.source.steps[i].numbers_rows)
+
     def alive_before(self, step: int, *, searched: bool = True) -> np.ndarray:
         """A flag for each row that reaches `step`. Without `searched`, duplicates count too."""
-        steps = self.source.steps
-        origin = max(i for i in range(step) if steps[i].numbers_rows)
+        steps, origin = self.source.steps, self.origin_of(step)
         alive = np.ones(self.facts(origin)["rows"], bool)
         for earlier in range(origin + 1, step):
             if searched or not steps[earlier].searches:

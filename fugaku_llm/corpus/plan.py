@@ -86,7 +86,7 @@ def _plan(
     chains: list[_Chain] = []
     pools: dict[str, list[_Member]] = {}
     for source, resolved, stages in bound:
-        chain = _Chain(source, resolved, _count_parts(resolved, settings.corpus))
+        chain = _Chain(source, resolved, count_parts(resolved.size_bytes, settings.corpus))
         _plan_steps(chain, len(chains), stages, pools, corrected)
         chains.append(chain)
 
@@ -134,8 +134,11 @@ def _plan(
     )
 
 
-def _count_parts(resolved: ResolvedSource, corpus: CorpusSettings) -> int:
-    size = resolved.size_bytes
+def count_buckets(parts: int, max_parts: int) -> int:
+    return min(ceil(parts / _PARTS_PER_BUCKET), max_parts)
+
+
+def count_parts(size: int | None, corpus: CorpusSettings) -> int:
     wanted = _PARTS_OF_UNKNOWN_SIZE if size is None else ceil(size / corpus.part_bytes)
     return max(1, min(wanted, corpus.max_parts))
 
@@ -197,7 +200,7 @@ def _plan_searches(
                 continue
             members = [member for member in pool if member.round <= number]
             parts = sum(chains[member.source].parts for member in members)
-            buckets = min(ceil(parts / _PARTS_PER_BUCKET), max_parts)
+            buckets = count_buckets(parts, max_parts)
             inputs = [
                 [chains[m.source].steps[m.step].artifact.digest, m.survivors] for m in members
             ]

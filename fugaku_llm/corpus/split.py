@@ -68,7 +68,8 @@ def _split_rows(part: Part, entries: dict[Path, Entry]) -> dict[str, Any]:
 def _stretches(part: Part, passage_bytes: int, split: str) -> Iterator[Document]:
     """Each held-out passage, or else what lies between them, as a document."""
     held = set(heldout_hashes(part.corpus).tolist())
-    for _, row in groupby(units_of(part, passage_bytes), lambda unit: unit.row):
+    all_units = units_of(part, part.alive_before(part.end), passage_bytes)
+    for _, row in groupby(all_units, lambda unit: unit.row):
         sides = [(side, list(units)) for side, units in groupby(row, lambda u: u.hash in held)]
         number = 0
         for is_held, units in sides:

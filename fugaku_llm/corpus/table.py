@@ -24,7 +24,7 @@ _to_json = json.JSONEncoder(default=str, skipkeys=True).encode
 
 
 class TableWriter:
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+    def __init__(self, path: Path | pa.NativeFile, columns: Sequence[str]) -> None:
         self._schema = pa.schema(
             [(name, pa.uint64() if name in _NUMBERS else pa.string()) for name in columns]
         )
@@ -77,6 +77,15 @@ def write_table(path: Path, columns: Sequence[str] = WORKING_COLUMNS) -> Iterato
     with atomic_path(path) as draft, closing(TableWriter(draft, columns)) as writer:
         yield writer
         writer.flush()
+
+
+def stored_bytes(documents: Iterable[Document], columns: Sequence[str]) -> int:
+    """The size of the file that would hold them."""
+    with closing(TableWriter(nowhere := pa.MockOutputStream(), columns)) as writer:
+        for document in documents:
+            writer.add(document)
+        writer.flush()
+    return int(nowhere.size())
 
 
 def read_rows(

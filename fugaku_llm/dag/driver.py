@@ -35,7 +35,7 @@ from fugaku_llm.dag.targets import BEFORE_TRAINING
 from fugaku_llm.errors import UserError, plain_message
 from fugaku_llm.evaluate.mt_bench.key import read_key
 from fugaku_llm.progress import log, start_logging
-from fugaku_llm.store import read_json
+from fugaku_llm.store import claims, read_json
 from fugaku_llm.store.locks import FileLock
 from fugaku_llm.store.usage import use_plan
 from fugaku_llm.train.folder import RunFolder
@@ -59,10 +59,10 @@ def without_traceback() -> Iterator[None]:
 
 def _claim(name: str) -> None:
     path = run_lock_file(name)
-    if FileLock(path).acquire() is False:
+    if not (lock := FileLock(path)).acquire():
         raise UserError(
             f"The run '{name}' is already going in this folder ({path.read_text()}). "
-            "Watch it with `fugaku-llm status`, or stop it first."
+            f"Watch it with `fugaku-llm status`, or stop it first. {lock.obstacle}".rstrip()
         )
     path.write_text(f"process {os.getpid()} on {socket.gethostname()}")
 
@@ -107,6 +107,7 @@ def _pass_on_sigterm(leave_queued_jobs: bool) -> None:
                 child.terminate()
         if leave_queued_jobs:
             log.info("The queued jobs go on. Run the same command again to follow them.")
+            claims.withdraw_all()
             os._exit(128 + number)
 
     with suppress(ValueError):  # Only the main thread may set a handler.
@@ -140,7 +141,7 @@ class Driver:
             else:
                 self._make_plans(config, files, profile, standalone)
             self.graph = Graph(self.plans, swept=self.sweep is not None, main=main)
-            self.placement = SweepPlacement(profile, self.graph) if profile else None
+            self.placement = SweepPlacement(profile, self.graph, main=main) if profile else None
         self._results = {node.name: node.artifact for node in self.plans[0].nodes() if node.name}
         if self.sweep:
             self._results = {"sweep": self.sweep.artifact}

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fugaku_llm.cluster.slurm import requeue_this_job
 from fugaku_llm.cluster.task import PAUSED, PYTHON_VARIABLE, progress_in
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.sweep import SWEEPS, Sweep
 from fugaku_llm.errors import Paused, plain_message
 from fugaku_llm.processes import end_with
 from fugaku_llm.progress import log, start_logging
+from fugaku_llm.schedulers.slurm import requeue_this_job
 from fugaku_llm.store import write_json
 from fugaku_llm.store.atomic import remove
 from fugaku_llm.store.locks import FileLock
@@ -52,9 +52,11 @@ def job() -> Iterator[tuple[Plan, list[str]]]:
         failure.unlink(missing_ok=True)
         if plan_file.parent == SWEEPS:
             plan_file = Sweep.read(plan_file).plan_file_for(output)
-        use_plan(plan_file)
+        # The ledger names a dispatched job's plan.
+        if not dispatched:
+            use_plan(plan_file)
         lock = FileLock(lock_file(output))
-        if lock.acquire() is False:
+        if not lock.acquire():
             log.info("Waiting for an earlier job that is still writing %s.", output.parent)
             lock.acquire(wait=True)
         if output.name == "manifest.json":

@@ -9,8 +9,9 @@ from typing import Any
 
 from fugaku_llm.cluster.allocation import Allocation, allocate, allocate_training
 from fugaku_llm.cluster.machine import GIB, load_machine
-from fugaku_llm.cluster.places import Place, load_places
+from fugaku_llm.cluster.places import load_places
 from fugaku_llm.cluster.script import check_site
+from fugaku_llm.cluster.slurm_plugin import fitted_to_partition, with_margin
 from fugaku_llm.cluster.task import PYTHON_VARIABLE
 from fugaku_llm.collectives.discovery import VCOORDFILE_VARIABLE
 from fugaku_llm.collectives.torus import format_shape
@@ -18,16 +19,17 @@ from fugaku_llm.config.run import Settings
 from fugaku_llm.dag.job import REQUEUE_VARIABLE
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import UserError
+from fugaku_llm.planner.audit import audit, refusals
 from fugaku_llm.planner.memory import evaluation_memory, export_memory, rank_memory
+from fugaku_llm.planner.search_memory import SearchMemory
+from fugaku_llm.planner.text_size import TextSize
 from fugaku_llm.planner.workload import Workload
 from fugaku_llm.progress import log
 from fugaku_llm.store import STORE
-from fugaku_llm.train.launch.command import LAUNCHER_VARIABLE
+from fugaku_llm.train.launch.command import LAUNCHER_VARIABLE, PACKED_SRUN
 
 # Measured: 410 MB for a sample of 8 MB.
 _TRAINER_BYTES_PER_SAMPLED_BYTE = 50
-# Slurm kills a job at its request. The planner is good to 15%, and two Snakemakes run beside a job.
-_SLURM_MARGIN, _SLURM_EXTRA_BYTES = 1.2, 600_000_000
 
 
 def _megabytes(size: float) -> int:
@@ -35,10 +37,15 @@ def _megabytes(size: float) -> int:
 
 
 class Placement:
-    def __init__(self, profile: str, plan: Plan) -> None:
+    def __init__(self, profile: str, plan: Plan, *, main: bool = True) -> None:
+        """Only the `main` Snakemake asks the scheduler and the store: a job has its place."""
+        self._main = main
         self._plan, self._site = plan, plan.settings.site
         self.machine = load_machine(self._site, profile)
+        if self.machine.scheduler == "slurm" and main:
+            self.machine = fitted_to_partition(self.machine, self._site)
         self.places = load_places(profile)
+        self._search_memory = SearchMemory(plan.corpus)
         self._runs = {
             node.rule: (node.run.settings, node.artifact.path / "checkpoints")
             for node in plan.nodes()
@@ -62,8 +69,8 @@ class Placement:
                 resources["pjm_progress"] = lambda keys: f"{Path(output_of(keys)).parent}/.journal"
         else:
             resources["slurm_account"] = self._site.group
-        if self._awaits_download():
-            # The model's size is known only once it has been downloaded.
+        if self._awaits_download() or rule == "find_duplicates":
+            # The model's size is known only once it is downloaded, and the keys' once written.
             resources |= {
                 key: lambda wildcards, key=key: self._needs(rule, threads)[0][key]
                 for key in ("mem_mb", "mem_mb_per_cpu")
@@ -78,13 +85,21 @@ class Placement:
 
     def prelude(self, rule: str) -> str:
         """Shell lines that come before a rule's command."""
-        if rule not in self.places or self.places[rule].place != "training":
+        if rule not in self.places or self.places[rule].place == "login":
             return ""
+        on_slurm, setup = self.machine.scheduler == "slurm", ""
+        if on_slurm and self._site.setup:
+            # `module` and `conda activate` read variables that are not set.
+            setup = "\n".join(["set +u", *self._site.setup, "set -u", ""])
+        if self.places[rule].place != "training":
+            return setup
         settings, checkpoints = self._run(rule)
         parallel = settings.parallel
-        if self.machine.scheduler == "slurm":
-            launcher = f" {LAUNCHER_VARIABLE}=srun" if parallel.launcher == "local" else ""
-            return f"export {REQUEUE_VARIABLE}={checkpoints}{launcher * (parallel.ranks > 1)}\n"
+        if on_slurm:
+            ours = parallel.launcher == "local" and parallel.ranks > 1
+            launcher = f" {LAUNCHER_VARIABLE}={shlex.quote(PACKED_SRUN)}" if ours else ""
+            launcher = launcher.format(ranks=parallel.ranks, threads=settings.train.threads)
+            return f"{setup}export {REQUEUE_VARIABLE}={checkpoints}{launcher}\n"
         if parallel.launcher not in ("local", "mpiexec"):
             return ""
         allocation = self._allocation(settings)
@@ -130,22 +145,28 @@ class Placement:
         return Workload.of(settings, start.known_architecture() if start else None)
 
     def _allocation(self, settings: Settings) -> Allocation:
-        return allocate_training(
-            self.machine, self._site, settings.parallel, settings.train.threads
-        )
+        return allocate_training(self.machine, self._site, settings.parallel, settings.train)
+
+    def _check_training(self, rule: str, settings: Settings, job: Allocation, each: int) -> None:
+        node = self.machine.compute
+        if each * job.ranks_per_node > node.memory_bytes and settings.train.device == "cpu":
+            raise UserError(
+                f"{rule} does not fit: a node of {self.machine.name} has {node.memory_gib:g} GiB "
+                f"(site.memory_gib), and would hold {job.ranks_per_node} rank(s) of "
+                f"{each / GIB:.1f} GiB. Raise train.threads for fewer ranks on a node, or divide "
+                "the model further: `fugaku-llm plan CONFIG --nodes N` lists layouts that fit."
+            )
+        sizes = [TextSize.assumed(source, settings) for source in settings.sources]
+        if broken := refusals(audit(settings, self.machine, job, sizes), self.machine):
+            raise UserError("\n".join(broken))
 
     def _training(self, rule: str) -> tuple[dict[str, Any], int]:
         settings, checkpoints = self._run(rule)
         allocation, work = self._allocation(settings), self._workload(settings)
         node, threads, ranks = self.machine.compute, settings.train.threads, settings.parallel.ranks
         each = rank_memory(work).total if work else GIB
-        if each * allocation.ranks_per_node > node.memory_bytes and settings.train.device == "cpu":
-            raise UserError(
-                f"{rule} does not fit: a node of {self.machine.name} has {node.memory_gib:g} GiB "
-                f"(site.memory_gib), and would hold {allocation.ranks_per_node} rank(s) of "
-                f"{each / GIB:.1f} GiB. Raise train.threads for fewer ranks on a node, or divide "
-                "the model further: `fugaku-llm plan CONFIG --nodes N` lists layouts that fit."
-            )
+        if self._main:
+            self._check_training(rule, settings, allocation, each)
         resources: dict[str, Any] = {"runtime": max(1, allocation.seconds // 60)}
         if self.machine.scheduler == "pjm":
             if 2 * ranks * threads <= (charged := allocation.nodes * node.cores):
@@ -161,18 +182,25 @@ class Placement:
                 "pjm_shape": allocation.shape and format_shape(allocation.shape),
                 "pjm_progress": str(checkpoints),
             }, threads
+        per_node, gpus = allocation.ranks_per_node, settings.train.device == "cuda"
         return resources | {
             "slurm_partition": allocation.queue.name,
+            "nodes": allocation.nodes,
+            "gres": f"gpu:{per_node}" if gpus else None,
+            # Otherwise the plugin would give each GPU all the tasks.
+            "tasks_per_gpu": 0 if gpus else None,
             # The plugin then leaves srun to us. It refuses that for a single task.
             "mpi": "srun" if ranks > 1 else None,
-            "tasks": ranks,
-            "mem_mb_per_cpu": _megabytes((_SLURM_MARGIN * each + _SLURM_EXTRA_BYTES) / threads),
+            "tasks_per_node" if per_node > 1 else "tasks": per_node if per_node > 1 else ranks,
+            "mem_mb_per_cpu": _megabytes(with_margin(each) / threads),
         }, threads
 
-    def _memory(self, place: Place) -> int:
-        needed, settings = 0, self._plan.settings
+    def _memory(self, rule: str) -> int:
+        needed, settings, place = 0, self._plan.settings, self.places[rule]
         tokenizer = settings.tokenizer
-        if place.holds == "sample" and (tokenizer.extend or not tokenizer.path):
+        if rule == "find_duplicates" and self._main:
+            needed = self._search_memory()
+        elif place.holds == "sample" and (tokenizer.extend or not tokenizer.path):
             trained = sum((tokenizer.per_language or {}).values()) or tokenizer.vocab_size
             pieces = tokenizer.extend or trained
             needed = _TRAINER_BYTES_PER_SAMPLED_BYTE * (tokenizer.sample_bytes or 500 * pieces)
@@ -183,9 +211,9 @@ class Placement:
 
     def _task(self, rule: str, threads: int) -> tuple[dict[str, Any], int]:
         place, on_slurm = self.places[rule], self.machine.scheduler == "slurm"
-        memory = self._memory(place)
+        memory = self._memory(rule)
         if on_slurm:
-            memory = int(_SLURM_MARGIN * memory + _SLURM_EXTRA_BYTES)
+            memory = int(with_margin(memory))
         try:
             allocation = allocate(self.machine, memory_bytes=memory)
         except UserError as error:

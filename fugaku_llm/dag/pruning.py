@@ -9,12 +9,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
 from fugaku_llm.cluster.ledger import read_ledger
+from fugaku_llm.config.stages import BUILT_IN_STAGES
 from fugaku_llm.dag.records import RunRecord, read_run, run_lock_file, run_names
 from fugaku_llm.dag.sweep import SWEEPS, Sweep
 from fugaku_llm.errors import UserError
@@ -27,6 +28,7 @@ from fugaku_llm.store.usage import PRUNE_LOCK, is_in_use
 from fugaku_llm.train.folder import RunFolder
 
 _TRASH = ".pruned-"
+_INTERMEDIATE = {"download", "read", *BUILT_IN_STAGES, "stage", "clean", "duplicates"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class _StoredPlan:
 
     name: str
     folders: set[Path]
+    corpus: list[Path]
+    """The manifests of its final text."""
     borrowed: set[Path]
     """Paths in its settings that lead into `store/` or `results/`, such as model.init_from."""
 
@@ -43,7 +47,15 @@ class _StoredPlan:
         content = read_json(file)
         words = (text for text in _strings(content) if f"{STORE}/" in text or f"{RESULTS}/" in text)
         folders = {artifact.path for artifact in artifacts_in(content)}
-        return cls(content["settings"]["name"], folders, set(map(Path, words)))
+        corpus = sorted(f / "manifest.json" for f in folders if f.name.startswith("corpus-"))
+        return cls(content["settings"]["name"], folders, corpus, set(map(Path, words)))
+
+    def without_intermediate(self) -> Self:
+        """Nothing reads the way to a finished corpus again."""
+        if not all(manifest.exists() for manifest in self.corpus):
+            return self
+        left = {each for each in self.folders if each.name.rpartition("-")[0] not in _INTERMEDIATE}
+        return replace(self, folders=left)
 
 
 @dataclass(frozen=True)
@@ -53,7 +65,9 @@ class Survey:
     """Trained weights that no run's current config needs, and that are kept all the same."""
 
 
-def survey(*, forget: Sequence[str] = (), old_weights: bool = False) -> Survey:
+def survey(
+    *, forget: Sequence[str] = (), old_weights: bool = False, intermediate: bool = False
+) -> Survey:
     plans = {}
     for file in (STORE / "plans").glob("*.json"):
         with suppress(DamagedFile, KeyError):
@@ -62,6 +76,7 @@ def survey(*, forget: Sequence[str] = (), old_weights: bool = False) -> Survey:
     live = [
         plan for name in staying if (record := read_run(name)) for plan in _plans_of(record, plans)
     ]
+    live = [plan.without_intermediate() for plan in live] if intermediate else live
     busy = {*filter(is_in_use, (STORE / "plans").glob("*.json")), *queued_plans()}
     live += [_required(file, plans) for file in busy]
     for name in forget:
@@ -72,18 +87,19 @@ def survey(*, forget: Sequence[str] = (), old_weights: bool = False) -> Survey:
     needed = _needs(live) | _folders_behind(shown)
     needed |= {folder for folder in known if is_held(RunFolder(folder).lock)}
     weights = set() if old_weights else set(filter(_holds_weights, known - needed))
-    needed |= _needs([plan for plan in plans.values() if plan.folders & weights])
+    old = [plan for plan in plans.values() if plan.folders & weights]
+    needed |= _needs([plan.without_intermediate() for plan in old] if intermediate else old)
     leftovers = [*STORE.glob(SET_ASIDE.name), *STORE.glob(f"{_TRASH}*")]
     return Survey([*sorted(known - needed), *leftovers], sorted(weights))
 
 
 def prune(
-    *, forget: Sequence[str] = (), old_weights: bool = False
+    *, forget: Sequence[str] = (), old_weights: bool = False, intermediate: bool = False
 ) -> tuple[Survey, dict[Path, int]]:
     """Delete what is unneeded. Returns that, and the bytes that each folder freed."""
     with FileLock(PRUNE_LOCK) as no_run_starting:
         no_run_starting.acquire(wait=True)
-        found = survey(forget=forget, old_weights=old_weights)
+        found = survey(forget=forget, old_weights=old_weights, intermediate=intermediate)
         sizes = bytes_freed(found.unneeded)
         for name in forget:
             _forget(name)

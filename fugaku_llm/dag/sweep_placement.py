@@ -9,9 +9,9 @@ from fugaku_llm.dag.placement import Placement
 
 
 class SweepPlacement:
-    def __init__(self, profile: str, graph: Graph) -> None:
+    def __init__(self, profile: str, graph: Graph, *, main: bool) -> None:
         self._graph = graph
-        self._of = {plan.settings.name: Placement(profile, plan) for plan in graph.plans}
+        self._of = {plan.settings.name: Placement(profile, plan, main=main) for plan in graph.plans}
         first = next(iter(self._of.values()))
         # The runs of a sweep share their site.
         self.machine, self.places, self.is_dispatched = (
@@ -54,7 +54,8 @@ class SweepPlacement:
         def literal(placement: Placement) -> str:
             return placement.prelude(rule).replace("{", "{{").replace("}", "}}")
 
-        if not (placements := self._by_folder(rule)):
+        place = self.places.get(rule)
+        if not (place and place.place == "training" and (placements := self._by_folder(rule))):
             return literal(self._first)
         cases = [
             f"{name})\n{lines};;" for name, each in placements.items() if (lines := literal(each))

@@ -1,18 +1,23 @@
 """Checks of what a login node can see: commands, group, volumes, disk and the job's size."""
 
 import grp
+import math
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from fugaku_llm.bundle import ROOT
+from fugaku_llm.cluster.allocation import Allocation
 from fugaku_llm.cluster.machine import Machine
+from fugaku_llm.cluster.slurm_plugin import with_margin
 from fugaku_llm.config.run import Settings
 from fugaku_llm.diagnostics.finding import Finding
 from fugaku_llm.planner.estimate import Estimate
+from fugaku_llm.schedulers.base import NoAnswer, ask, said
 from fugaku_llm.store import STORE
 from fugaku_llm.units import memory_text
 
@@ -69,7 +74,7 @@ def _paths_of_jobs(settings: Settings) -> dict[str, Path]:
     return fixed | {name: Path(path) for name, path in given.items() if path}
 
 
-def check_volumes(settings: Settings) -> Iterator[Finding]:
+def check_volumes(settings: Settings, machine: Machine) -> Iterator[Finding]:
     volumes, findings = settings.site.volumes, []
     for volume in volumes:
         if (proper := volume_of(Path(volume))) and proper != volume:
@@ -80,7 +85,8 @@ def check_volumes(settings: Settings) -> Iterator[Finding]:
         if (needed := volume_of(path)) and needed not in volumes:
             text = f"Jobs cannot see {name} ({path}). Add {needed} to site.volumes."
             findings.append(Finding("volumes", "failed", text))
-    if Path.cwd().is_relative_to(Path.home().resolve()):
+    at_home = Path.cwd().is_relative_to(Path.home().resolve())
+    if at_home and "--no-check-directory" not in machine.pjsub_options:
         text = "pjsub takes no job from a home directory. Work in your group's data area."
         findings.append(Finding("volumes", "warning", text))
     yield from findings or [Finding("volumes", "ok", ", ".join(volumes))]
@@ -96,6 +102,8 @@ def check_disk(estimate: Estimate) -> Finding:
         return Finding("disk", "failed", f"Cannot write in {folder}: {error.strerror}.")
     needed, free = sum(estimate.disk.values()), shutil.disk_usage(folder).free
     text = f"the run needs about {memory_text(needed)}, and {folder} has {memory_text(free)} free"
+    if needed <= free and estimate.warnings:
+        return Finding("disk", "warning", " ".join(estimate.warnings))
     if needed <= free:
         return Finding("disk", "ok", f"{text}, unless a quota says less")
     # Part of what the run needs may be there already.
@@ -110,3 +118,25 @@ def check_job(estimate: Estimate) -> Finding:
     if job := estimate.allocation:
         text += f"; {job.queue.name or 'the default queue'}, node={job.node_option}"
     return Finding("job", "ok", text)
+
+
+def check_request(job: Allocation, estimate: Estimate) -> Iterator[Finding]:
+    """Training's is sent only after hours of other jobs, so ask now whether it would be taken."""
+    settings, threads = estimate.settings, estimate.work.train.threads
+    options = {
+        "account": settings.site.group,
+        "partition": job.queue.name,
+        "nodes": job.nodes,
+        "ntasks-per-node": job.ranks_per_node,
+        "cpus-per-task": threads,
+        "mem-per-cpu": math.ceil(with_margin(estimate.memory.total) / threads / 1e6),
+        "gres": settings.train.device == "cuda" and f"gpu:{job.ranks_per_node}",
+        "time": max(1, job.seconds // 60),
+    }
+    words = [f"--{key}={value}" for key, value in options.items() if value]
+    with suppress(NoAnswer):
+        answer = ask("sbatch", "--test-only", *words, "--wrap=true")
+        if answer.returncode:
+            yield Finding("request", "failed", f"sbatch {' '.join(words)}: {said(answer)}")
+        else:
+            yield Finding("request", "ok", f"sbatch would take {' '.join(words)}")

@@ -2,28 +2,21 @@
 
 from collections.abc import Iterator
 
-from fugaku_llm.cluster.dispatcher import run_once
 from fugaku_llm.cluster.machine import Machine
 from fugaku_llm.cluster.script import check_site
 from fugaku_llm.config.run import Settings
 from fugaku_llm.diagnostics import account
 from fugaku_llm.diagnostics.finding import Finding
-from fugaku_llm.diagnostics.interpreters import (
-    PROBE,
-    check_interpreters,
-    judge,
-    judge_trial,
-    parse_answer,
-)
+from fugaku_llm.diagnostics.interpreters import check_interpreters
+from fugaku_llm.diagnostics.smoke.submit import smoke_job
 from fugaku_llm.errors import UserError
 from fugaku_llm.planner.estimate import Estimate, workload_of
 from fugaku_llm.planner.hardware import Hardware
-from fugaku_llm.progress import log
-
-_SMOKE_HOURS = 0.25
 
 
-def diagnose(settings: Settings, machine: Machine | None, smoke: bool) -> Iterator[Finding]:
+def diagnose(
+    settings: Settings, machine: Machine | None, smoke: bool, nodes: int | None = None
+) -> Iterator[Finding]:
     failed = False
     for finding in _before_any_job(settings, machine):
         failed |= finding.verdict == "failed"
@@ -31,7 +24,7 @@ def diagnose(settings: Settings, machine: Machine | None, smoke: bool) -> Iterat
     if machine and smoke and failed:
         yield Finding("smoke job", "unchecked", "Not submitted. Mend what failed first.")
     elif machine and smoke:
-        yield from _smoke_job(settings, machine)
+        yield from smoke_job(settings, machine, nodes)
 
 
 def _before_any_job(settings: Settings, machine: Machine | None) -> Iterator[Finding]:
@@ -46,7 +39,7 @@ def _before_any_job(settings: Settings, machine: Machine | None) -> Iterator[Fin
         if machine.scheduler == "pjm" and site.group:
             yield account.check_group(site.group)
         if machine.scheduler == "pjm" and site.volumes:
-            yield from account.check_volumes(settings)
+            yield from account.check_volumes(settings, machine)
     try:
         work = workload_of(settings)
         estimate = Estimate.of(settings, work, machine, Hardware.of(machine, work))
@@ -55,22 +48,9 @@ def _before_any_job(settings: Settings, machine: Machine | None) -> Iterator[Fin
     else:
         yield account.check_disk(estimate)
         yield account.check_job(estimate)
+        if machine and machine.scheduler == "slurm" and estimate.allocation:
+            yield from account.check_request(estimate.allocation, estimate)
     if usable:
         yield from check_interpreters(settings, machine)
     else:
         yield Finding("interpreter", "unchecked", "Mend the settings first.")
-
-
-def _smoke_job(settings: Settings, machine: Machine) -> Iterator[Finding]:
-    log.info("Submitting a job on one node, and waiting for it. Ctrl-C cancels it.")
-    arguments = ["-P", *PROBE, "--train", "mpi" if machine.scheduler == "pjm" else "gloo"]
-    try:
-        found = parse_answer(
-            run_once(machine, settings.site, name="smoke", arguments=arguments, hours=_SMOKE_HOURS)
-        )
-    except UserError as error:
-        yield Finding("smoke job", "failed", str(error))
-        return
-    yield Finding("smoke job", "ok", "ran to its end")
-    yield from judge(found, "on the node", settings, machine.compute, on_node=True)
-    yield from judge_trial(found, machine.compute)

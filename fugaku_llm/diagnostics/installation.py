@@ -27,7 +27,7 @@ class Installation(Record):
     memory_bytes: int
     peak_flops: float | None = None
     losses: list[float] = []
-    """Of a few training steps, if they were asked for."""
+    """Only in release 0.2's records."""
 
 
 def code_digest() -> str:

@@ -10,14 +10,12 @@ from typing import IO
 
 from pydantic import ValidationError
 
-from fugaku_llm.cluster.machine import GIB, Machine, Node
+from fugaku_llm.cluster.machine import Machine, Node
 from fugaku_llm.config.run import Settings
 from fugaku_llm.diagnostics.finding import Finding
 from fugaku_llm.diagnostics.installation import MARK, RECORD, Installation, code_digest
 from fugaku_llm.errors import UserError
-from fugaku_llm.train.launch.command import transport_of
-
-PROBE = ("-m", "fugaku_llm.diagnostics.probe")
+from fugaku_llm.train.launch.command import meeting_of
 
 _ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
 _PROBE_SECONDS = 600
@@ -25,7 +23,7 @@ _REBUILD = "Run scripts/build-environment.sh again, or reinstall there."
 _SMOKE = "--smoke tries it on a compute node."
 
 
-def parse_answer(text: str) -> Installation:
+def _answer_in(text: str) -> Installation:
     lines = [line.partition(MARK)[2] for line in text.splitlines() if MARK in line]
     if not lines:
         raise UserError(f"It cannot run fugaku-llm: {text.strip()[-600:] or 'it printed nothing'}")
@@ -43,7 +41,7 @@ def _ask(python: Path) -> Installation:
     """-P keeps a checkout in the working directory from standing in for what is installed."""
     try:
         done = subprocess.run(
-            [python, "-P", *PROBE],
+            [python, "-P", "-m", "fugaku_llm.diagnostics.probe"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -52,7 +50,7 @@ def _ask(python: Path) -> Installation:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise UserError(f"It does not start: {error}") from None
-    return parse_answer(done.stdout + done.stderr)
+    return _answer_in(done.stdout + done.stderr)
 
 
 def _built_for(program: IO[bytes]) -> str | None:
@@ -120,12 +118,12 @@ def judge(
     if node and node.network == "tofu" and "+cpu" not in found.versions.get("torch", "+cpu"):
         text = "This may be a CUDA build, gigabytes that every node unpacks. Install the CPU build."
         yield Finding("torch", "warning", text)
-    if transport_of(settings.parallel) == "mpi" or (node and node.network == "tofu"):
+    if meeting_of(settings.parallel) == "mpi" or (node and node.network == "tofu"):
         yield _mpi(found, node, on_node)
 
 
 def _packages(check: str, found: Installation, name: str) -> Finding:
-    parts = ("kernels", "mpi", "training")
+    parts = ("kernels", "mpi")
     problems = [f"{key}: {error}." for key, error in found.broken.items() if key not in parts]
     if found.code != code_digest():
         problems.append("Its fugaku-llm is not the same code as this one.")
@@ -158,26 +156,3 @@ def _mpi(found: Installation, node: Node | None, on_node: bool) -> Finding:
     if tofu and "fujitsu" not in found.mpi.lower():
         return Finding("mpi", "warning", f"{found.mpi} may not use the Tofu network. {build}")
     return Finding("mpi", "ok", found.mpi)
-
-
-def judge_trial(found: Installation, node: Node | None) -> Iterator[Finding]:
-    """What only a run on the node itself can show."""
-    losses = found.losses
-    if losses and losses[-1] < losses[0]:
-        yield Finding("training", "ok", f"the loss fell from {losses[0]:.2f} to {losses[-1]:.2f}")
-    else:
-        yield Finding("training", "failed", found.broken.get("training", f"losses: {losses}"))
-    peak = (found.peak_flops or 0) / 1e9
-    seen = f"{found.cores} cores, {found.memory_bytes / GIB:.1f} GiB, {peak:,.0f} GFLOP/s"
-    # With one of two floating-point pipes switched off, a node reaches half of its peak.
-    if node and (
-        found.cores < node.cores
-        or found.memory_bytes < node.memory_bytes
-        or peak < 0.6 * node.peak_gflops.get("fp32", 0)
-    ):
-        stated = f"{node.cores} cores, {node.memory_gib:g} GiB"
-        if "fp32" in node.peak_gflops:
-            stated += f", {node.peak_gflops['fp32']:,.0f} GFLOP/s"
-        yield Finding("node", "warning", f"The job had {seen}. The queue table says {stated}.")
-    else:
-        yield Finding("node", "ok", seen)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import TypeVar
 
 import psutil
 
@@ -58,34 +58,7 @@ def _mpi() -> str:
     return " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split())
 
 
-def _peak(threads: int) -> float:
-    from fugaku_llm.kernels.select import measure_peak
-
-    return measure_peak(threads)
-
-
-def _losses(transport: Literal["gloo", "mpi"], threads: int) -> list[float]:
-    """The real trainer learns one sample by heart."""
-    import numpy as np
-
-    from fugaku_llm.collectives import backend
-    from fugaku_llm.config.parallel import ParallelSettings
-    from fugaku_llm.config.train import TrainSettings
-    from fugaku_llm.model.gpt2 import GPT2
-    from fugaku_llm.model.weights import RandomWeights
-    from fugaku_llm.train.trainer import Trainer
-
-    backend.start_alone(transport)
-    model = GPT2(layers=2, hidden=128, heads=2, context=64, vocab_size=512)
-    train = TrainSettings(steps=5, global_batch=2, threads=threads)
-    trainer = Trainer(model, train, ParallelSettings(data=1))
-    trainer.load(RandomWeights(model, seed=0, std=0.02))
-    losses = [trainer.step(lambda _: np.arange(model.context + 1)).loss for _ in range(train.steps)]
-    backend.stop()
-    return losses
-
-
-def examine(transport: Literal["gloo", "mpi"] | None) -> Installation:
+def examine() -> Installation:
     broken: dict[str, str] = {}
 
     def attempt(part: str, action: Callable[[], T]) -> T | None:
@@ -98,10 +71,6 @@ def examine(transport: Literal["gloo", "mpi"] | None) -> Installation:
     for module in _MODULES:
         attempt(module, partial(importlib.import_module, module))
     cores = len(os.sched_getaffinity(0))
-    trial: dict[str, Any] = {}
-    if transport:
-        trial["peak_flops"] = attempt("kernels", partial(_peak, cores))
-        trial["losses"] = attempt("training", partial(_losses, transport, cores)) or []
     installed = {each.name.replace("_", "-"): each.version for each in metadata.distributions()}
     return Installation(
         python=platform.python_version(),
@@ -113,16 +82,14 @@ def examine(transport: Literal["gloo", "mpi"] | None) -> Installation:
         cores=cores,
         memory_bytes=psutil.virtual_memory().total,
         broken=broken,
-        **trial,
     )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--train", choices=("gloo", "mpi"), help="also take a few steps")
     parser.add_argument("--record", action="store_true", help=f"write {RECORD} in sys.prefix")
     arguments = parser.parse_args()
-    found = examine(arguments.train)
+    found = examine()
     if not arguments.record:
         print(f"\n{MARK}{found.model_dump_json()}", flush=True)
         sys.exit()

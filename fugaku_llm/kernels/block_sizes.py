@@ -1,9 +1,12 @@
 """Block sizes that `bench tune` measured, stored for each kind of processor."""
 
+import glob
 import os
 import platform
 import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.kernels.library import Library
@@ -11,6 +14,7 @@ from fugaku_llm.store import digest_of, read_json, write_json
 
 _CPUINFO = Path("/proc/cpuinfo")
 _IDENTIFYING = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+_given: dict[str, Any] | None = None
 
 
 def processor() -> str:
@@ -21,10 +25,30 @@ def processor() -> str:
     return ", ".join(parts) or platform.machine()
 
 
+def _folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "fugaku-llm"
+
+
+def stored_sizes() -> dict[str, Any]:
+    """Each file's `blocks` by its name, or None if it has none that can be read."""
+    found: dict[str, Any] = {}
+    # Unlike Path's, this glob passes over a home that is unreadable.
+    for name in glob.glob("blocks-*.json", root_dir=_folder()):  # noqa: PTH207
+        found[name] = None
+        with suppress(UserError, OSError):
+            found[name] = read_json(_folder() / name).get("blocks")
+    return found
+
+
+def use_instead_of_files(sizes: dict[str, Any]) -> None:
+    """What another rank has read, so that thousands do not all look into the home folder."""
+    global _given
+    _given = sizes
+
+
 def tuning_file(instruction_set: str) -> Path:
     """One file for each processor, since a cluster's nodes of several kinds share a home."""
-    home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    return home / "fugaku-llm" / f"blocks-{instruction_set}-{digest_of(processor())[:8]}.json"
+    return _folder() / f"blocks-{instruction_set}-{digest_of(processor())[:8]}.json"
 
 
 def store_blocks(library: Library) -> Path:
@@ -43,8 +67,8 @@ def tuned_library(threads: int, instruction_set: str | None = None) -> tuple[Lib
     """With this machine's block sizes, and words that say so. By default the fastest in fp32."""
     library = Library(threads, instruction_set)
     path, origin = tuning_file(library.instruction_set), "built-in block sizes"
-    if os.path.exists(path):  # noqa: PTH110 (Path.exists raises where the home is unreadable)
-        blocks = read_json(path).get("blocks")
+    if path.name in (stored := stored_sizes() if _given is None else _given):
+        blocks = stored[path.name]
         if not (
             isinstance(blocks, dict)
             and blocks.keys() <= library.blocks.keys()

@@ -1,20 +1,14 @@
 """Compiles csrc/ into one library for each instruction set: `python -m fugaku_llm.kernels.build`.
 
-A library's name holds a digest of its sources and flags, so a stale one is never loaded. The
-install hook runs this file before any dependency exists: it may use only the standard library.
+The install hook imports this before any dependency exists: it may use only the standard library.
 """
 
-import fcntl
-import hashlib
-import os
 import platform
-import shlex
-import subprocess
 import sys
-import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
+
+from fugaku_llm.compiler import BuildError, built_library
 
 SOURCES = Path(__file__).resolve().parent / "csrc"
 LIBRARIES = SOURCES.parent / "lib"
@@ -41,10 +35,6 @@ NARROW_SETS = {
 NARROW_FLAGS = [*FLAGS, "-DFK_NARROW", "-fno-strict-aliasing"]
 
 
-class BuildError(Exception):
-    """The message says what to install or change."""
-
-
 def instruction_sets(machine: str = platform.machine()) -> dict[str, list[str]]:
     """Compiler flags for each instruction set of an architecture, fastest first."""
     sets: dict[str, list[str]] = {**INSTRUCTION_SETS.get(machine, {}), "portable": []}
@@ -69,31 +59,8 @@ def source_files(sources: Path = SOURCES, name: str = "portable") -> list[Path]:
 def build(name: str, sources: Path = SOURCES, folder: Path = LIBRARIES) -> Path:
     """The library for an instruction set, compiled now unless it is up to date."""
     flags = (instruction_sets() | narrow_sets())[name]
-    digest = hashlib.sha256(" ".join(flags).encode())
-    for path in sorted(sources.rglob("[!.]*.[ch]")):
-        digest.update(path.read_bytes())
-    # Login and compute nodes of different architectures may share one folder.
-    stem = f"{platform.machine()}-{name}"
-    library = folder / f"{stem}-{digest.hexdigest()[:12]}.so"
-    if library.exists():
-        return library
-    try:
-        folder.mkdir(exist_ok=True)
-        with (folder / f"{stem}.lock").open("w") as lock:
-            # The lock only saves ranks from all compiling, and some shared file systems have none.
-            with suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            if not library.exists():
-                print(f"Compiling the {name} kernels", file=sys.stderr)
-                compile_library([*flags, *map(str, source_files(sources, name))], library)
-            for old in set(folder.glob(f"{stem}-*.so")) - {library}:
-                old.unlink(missing_ok=True)
-    except OSError as error:
-        raise BuildError(
-            f"The {name} kernels are missing or out of date, and {folder} cannot be written "
-            f"({error.strerror}). Reinstall fugaku-llm on this kind of machine."
-        ) from None
-    return library
+    files = source_files(sources, name)
+    return built_library(name, f"{name} kernels", flags, files, sources, folder)
 
 
 def build_all() -> list[Path]:
@@ -107,28 +74,6 @@ def build_all() -> list[Path]:
         except BuildError:
             print(f"This compiler cannot build the {name} kernels.", file=sys.stderr)
     return libraries
-
-
-def compile_library(arguments: list[str], library: Path) -> None:
-    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
-    draft = library.with_name(f"{uuid.uuid4().hex}.so.tmp")
-    command = [*compiler, "-shared", "-fPIC", "-fvisibility=hidden", *arguments, "-o", str(draft)]
-    advice = (
-        "Install GCC 10 or later (`apt install gcc libc6-dev`, or `dnf install gcc`), "
-        "or name a C compiler with OpenMP in the CC variable."
-    )
-    try:
-        done = subprocess.run([*command, "-lm"], capture_output=True, text=True, errors="replace")
-    except OSError:
-        raise BuildError(
-            f"fugaku-llm compiles its kernels, but cannot run `{compiler[0]}`. {advice}"
-        ) from None
-    if done.returncode:
-        draft.unlink(missing_ok=True)
-        raise BuildError(
-            f"`{compiler[0]}` could not compile the kernels:\n{done.stderr[:2000]}\n{advice}"
-        )
-    draft.replace(library)
 
 
 if __name__ == "__main__":

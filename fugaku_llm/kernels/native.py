@@ -6,6 +6,7 @@ from ctypes import c_void_p as pointer
 from functools import cache
 from typing import Any
 
+from fugaku_llm.compiler import BuildError
 from fugaku_llm.errors import UserError
 
 WORTHWHILE = 1.2
@@ -110,7 +111,7 @@ def load(instruction_set: str) -> ctypes.CDLL:
 
     try:
         library = ctypes.CDLL(str(build.build(instruction_set)))
-    except (build.BuildError, OSError) as error:
+    except (BuildError, OSError) as error:
         raise UserError(f"{error}\nOr set `train.kernels: torch` to use PyTorch's.") from None
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(library, name)

@@ -81,11 +81,15 @@ def _parameter_gradients(
     weights: WeightCache, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None
 ) -> Tensors:
     """One pass over `grad` gives both: the bias's is summed while `grad` is being packed."""
-    so_far = weights.accumulator(weight)
-    sums = None if bias is None else weights.zeroed_accumulator(bias)
-    total = weights.library.gemm(grad.T, x, so_far, addend=so_far, row_sums=sums)
-    grad_bias = None if bias is None or sums is None else weights.deliver(bias, sums)
-    return weights.deliver(weight, total), grad_bias
+
+    def compute() -> Tensors:
+        so_far = weights.accumulator(weight)
+        sums = None if bias is None else weights.zeroed_accumulator(bias)
+        total = weights.library.gemm(grad.T, x, so_far, addend=so_far, row_sums=sums)
+        grad_bias = None if bias is None or sums is None else weights.deliver(bias, sums)
+        return weights.deliver(weight, total), grad_bias
+
+    return (None, None) if weights.postpone(weight, compute) else compute()
 
 
 class Linear(torch.autograd.Function):

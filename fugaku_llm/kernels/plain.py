@@ -1,5 +1,6 @@
 """The operators in plain PyTorch, for any precision and device. They define the interface."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ IGNORED_TARGET = -100
 
 Affine = tuple[Tensor, Tensor | None]
 """A weight and its bias."""
+Errands = list[Callable[[], object]]
 
 
 class HeadNorm(NamedTuple):
@@ -173,6 +175,12 @@ class Kernels:
     def product(self, a: Tensor, b: Tensor, out: Tensor, *, symmetric: bool = False) -> Tensor:
         """a @ b, with no gradient. If it is known to be `symmetric`, only half may be computed."""
         return torch.mm(a, b, out=out)
+
+    def postpone_weight_gradients(self, errands: Errands | None) -> None:
+        """From now on, backward may leave them in this list for the caller to run, in order."""
+
+    def announce_gradients(self, listener: Callable[[Tensor], None] | None) -> None:
+        """From now on, the listener may hear of each parameter whose gradient was added to."""
 
     def weights_changed(self) -> None:
         """Call after every optimizer step and load: ZeRO's writes leave tensor versions alone."""

@@ -1,5 +1,7 @@
 """The operators on our C library."""
 
+from collections.abc import Callable
+
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -9,7 +11,7 @@ from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.library import Heads, Library
 from fugaku_llm.kernels.loss import LinearCrossEntropy
 from fugaku_llm.kernels.native import AdamW
-from fugaku_llm.kernels.plain import Affine, HeadNorm, Kernels, check_targets, real_rows
+from fugaku_llm.kernels.plain import Affine, Errands, HeadNorm, Kernels, check_targets, real_rows
 from fugaku_llm.kernels.weight_cache import WeightCache
 
 
@@ -153,6 +155,12 @@ class TunedKernels(Kernels):
 
     def product(self, a: Tensor, b: Tensor, out: Tensor, *, symmetric: bool = False) -> Tensor:
         return self.library.gemm(a, b, out, symmetric=symmetric)
+
+    def postpone_weight_gradients(self, errands: Errands | None) -> None:
+        self._weights.errands = errands
+
+    def announce_gradients(self, listener: Callable[[Tensor], None] | None) -> None:
+        self._weights.listener = listener
 
     def weights_changed(self) -> None:
         self._weights.forget_packed()

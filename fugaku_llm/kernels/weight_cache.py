@@ -1,10 +1,13 @@
 """What the operators do with a parameter: pack it, and give it its gradient."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from fugaku_llm.kernels.library import Library, Packed
+from fugaku_llm.kernels.plain import Errands
 
 
 class WeightCache:
@@ -12,6 +15,8 @@ class WeightCache:
         self.library = library
         self._keep_packed, self._in_place = keep_packed, accumulate_in_place
         self._packed = WeakTensorKeyDictionary()
+        self.errands: Errands | None = None
+        self.listener: Callable[[Tensor], None] | None = None
 
     def operand(
         self, weight: Tensor, *, transposed: bool, rows: int | None = None
@@ -43,7 +48,16 @@ class WeightCache:
         if not self._writes_to(parameter):
             return total
         parameter.grad = total
+        if self.listener:
+            self.listener(parameter)
         return None
+
+    def postpone(self, weight: Tensor, deliver: Callable[[], object]) -> bool:
+        """Says whether it did. Only a gradient that autograd does not carry can come late."""
+        if self.errands is None or not self._writes_to(weight):
+            return False
+        self.errands.append(deliver)
+        return True
 
     def _writes_to(self, parameter: Tensor) -> bool:
         return (

@@ -1,7 +1,7 @@
 """What a model family declares, and the arithmetic that follows from it. No torch is needed."""
 
 from abc import abstractmethod
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -22,6 +22,8 @@ class BlockCost(NamedTuple):
     traffic: float
     """To and from memory, forward and backward."""
     calls: int
+    waiting: float
+    """For its weights' gradients, if those are postponed: the products' inputs and gradients."""
     summed: float = 4
     """Over the tensor ranks, forward and backward."""
 
@@ -122,17 +124,32 @@ class Architecture(Record):
     def flop_per_token(self) -> int:
         return self.layers * self.block_flop_per_token + self.head_flop_per_token
 
-    def blocks_per_stage(self, stages: int, recomputing: Container[int] = ()) -> list[int]:
+    def blocks_per_stage(
+        self, stages: int, recomputing: Container[int] = (), last: int = -1
+    ) -> list[int]:
         """Share the blocks out so that the slowest pipeline stage is as fast as it can be.
 
-        The last stage also computes the logits, and recomputation adds a second forward pass.
+        The `last` stage also computes the logits, and recomputation adds a second forward pass.
         """
         flop = self.block_flop_per_token
         block = [flop * (4 if stage in recomputing else 3) for stage in range(stages)]
-        head = [0] * (stages - 1) + [3 * self.head_flop_per_token]
-        blocks = [1] * (stages - 1) + [0]
+        head, blocks = [0] * stages, [1] * stages
+        head[last], blocks[last] = 3 * self.head_flop_per_token, 0
         for _ in range(self.layers - sum(blocks)):
             blocks[min(range(stages), key=lambda s: head[s] + (blocks[s] + 1) * block[s])] += 1
+        return blocks
+
+    def blocks_per_chunk(
+        self, owners: Sequence[int], recomputing: Container[int] = ()
+    ) -> list[int]:
+        """Each stage's blocks, shared out among the chunks that it owns. Some may get none."""
+        blocks, head = [0] * len(owners), [0.0] * len(owners)
+        head[-1] = self.head_flop_per_token / self.block_flop_per_token
+        totals = self.blocks_per_stage(max(owners) + 1, recomputing, owners[-1])
+        for stage, total in enumerate(totals):
+            chunks = [chunk for chunk, owner in enumerate(owners) if owner == stage]
+            for _ in range(total):
+                blocks[min(chunks, key=lambda chunk: head[chunk] + blocks[chunk])] += 1
         return blocks
 
 

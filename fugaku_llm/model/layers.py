@@ -4,7 +4,7 @@ A micro-batch travels through them as (values, targets, first sample). The last 
 of its first row, which is all that dropout needs to draw the same masks on any layout.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import count
@@ -144,15 +144,14 @@ def document_starts(targets: Tensor, boundaries: tuple[int, ...]) -> Tensor:
     return (opened * torch.arange(targets.shape[1], device=targets.device)).cummax(1).values
 
 
-def stage_layers(
-    blueprint: Blueprint, stages: int, recomputing: tuple[int, ...]
+def chunk_layers(
+    blueprint: Blueprint, blocks: Sequence[int], recomputes: Sequence[bool]
 ) -> list[list[partial[Layer]]]:
-    """How to build each pipeline stage's layers, with the stages balanced by cost."""
-    first, block, last = blueprint.architecture.layer_classes()
-    counts, index = blueprint.architecture.blocks_per_stage(stages, recomputing), count()
+    """How to build the layers of each chunk of the model, given its number of blocks."""
+    (first, block, last), index = blueprint.architecture.layer_classes(), count()
     layers = [
-        [partial(block, blueprint, next(index), stage in recomputing) for _ in range(blocks)]
-        for stage, blocks in enumerate(counts)
+        [partial(block, blueprint, next(index), recompute) for _ in range(size)]
+        for size, recompute in zip(blocks, recomputes, strict=True)
     ]
     layers[0][:0] = (partial(layer, blueprint) for layer in first)
     layers[-1] += (partial(layer, blueprint) for layer in last)
@@ -161,4 +160,5 @@ def stage_layers(
 
 def whole_model(blueprint: Blueprint, recomputing: tuple[int, ...] = ()) -> nn.Module:
     """All the layers in one module, for running without a pipeline. It returns the mean loss."""
-    return nn.Sequential(*(build() for build in stage_layers(blueprint, 1, recomputing)[0]))
+    (layers,) = chunk_layers(blueprint, [blueprint.architecture.layers], [0 in recomputing])
+    return nn.Sequential(*(build() for build in layers))

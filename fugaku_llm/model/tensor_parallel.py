@@ -17,6 +17,8 @@ class TensorGroup:
     size: int = 1
     group: dist.ProcessGroup | None = None
     all_reduce: Callable[..., Any] = dist.all_reduce
+    meanwhile: Callable[[], None] | None = None
+    """Work to do while a gradient is being summed."""
 
     def enter(self, x: Tensor) -> Tensor:
         """f: every rank reads the same input, so their gradients for it are summed."""
@@ -26,10 +28,14 @@ class TensorGroup:
         """g: the ranks' partial outputs are summed."""
         return x if self.size == 1 else _Leave.apply(x, self)
 
-    def summed(self, x: Tensor) -> Tensor:
+    def summed(self, x: Tensor, meanwhile: Callable[[], None] | None = None) -> Tensor:
         """In place: both operators meet only a product's fresh result, which nothing else holds."""
         total = x.detach().contiguous()
-        self.all_reduce(total, group=self.group)
+        work = self.all_reduce(total, group=self.group, async_op=bool(meanwhile))
+        if meanwhile:
+            meanwhile()
+        if work:
+            work.wait()
         return total
 
 
@@ -41,7 +47,7 @@ class _Enter(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        return ctx.ranks.summed(grads[0]), None
+        return ctx.ranks.summed(grads[0], ctx.ranks.meanwhile), None
 
 
 class _Leave(torch.autograd.Function):

@@ -92,7 +92,14 @@ class Budget:
                 "threads": threads,
                 "min_lr": None,
             },
-            "parallel": {"tensor": 1, "pipeline": 1, "data": 1, "recompute": False, "shape": None},
+            "parallel": {
+                "tensor": 1,
+                "pipeline": 1,
+                "data": 1,
+                "recompute": False,
+                "chunks": None,
+                "shape": None,
+            },
         }
         sizes = [merge(common, {"model": unset | shape}) for shape in _shapes()]
         models = [self._workload(size)[1].architecture for size in sizes]
@@ -115,12 +122,12 @@ class Budget:
         settings, work = self._workload(size)
         filling, smaller = rank_layouts(work, self.hardware, nodes)
         layouts = [Estimate.of(settings, w, self.machine, self.hardware) for w in filling + smaller]
-        if not (usable := [each for each in layouts if not each.problems]):
+        if not (usable := [each for each in layouts if not each.misfits]):
             return None
         best = min(usable, key=lambda each: each.nodes * each.step.total)
         seconds = self.node_hours * 3600 / best.nodes
         steps = bisect(range(1, 1 << 40), seconds, key=best.seconds_for)
-        layout = {"tensor", "pipeline", "data", "zero", "recompute"}
+        layout = {"tensor", "pipeline", "data", "zero", "recompute", "schedule", "chunks"}
         keys = {"train": {"steps": steps, "micro_batch": best.work.micro_batch}}
         overrides = merge(
             size, keys | {"parallel": best.work.parallel.model_dump(mode="json", include=layout)}

@@ -1,4 +1,4 @@
-"""Replaces assumed speeds with what `fugaku-llm bench SUITE --json` measured."""
+"""Replaces assumed speeds with what `doctor --smoke` or `bench SUITE --json` measured."""
 
 import json
 import math
@@ -16,9 +16,15 @@ from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.planner.core import Core, chosen_format
 from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.step import step_time
 from fugaku_llm.planner.workload import Workload
+from fugaku_llm.progress import log
+from fugaku_llm.store import RESULTS
+
+SMOKE_FILE = RESULTS / "smoke.json"
+"""What `doctor --smoke` measured. It counts for the machine that it names."""
 
 
 class Shape(Protocol):
@@ -70,8 +76,27 @@ class _Collectives(BaseModel):
     rows: Annotated[list[_AllReduce], Field(min_length=1)]
 
 
+class _Core(BaseModel):
+    flops: dict[str, Positive]
+    bytes_per_second: Positive
+    call_seconds: Positive
+
+
+class _Link(BaseModel):
+    bytes_per_second: Positive
+    message_seconds: Annotated[float, Field(ge=0)]
+
+
+class _Smoke(BaseModel):
+    format_version: Literal[1]
+    machine: str
+    nodes: Count
+    core: _Core | None
+    link: _Link | None
+
+
 # A step's time includes its products, so it is applied after them.
-_SUITES: tuple[type[BaseModel], ...] = (_Gemm, _Step, _Collectives)
+_SUITES: tuple[type[BaseModel], ...] = (_Smoke, _Gemm, _Step, _Collectives)
 
 
 def _read(path: Path) -> BaseModel:
@@ -87,8 +112,8 @@ def _read(path: Path) -> BaseModel:
         except ValidationError:
             continue
     raise UserError(
-        f"{path} is not a measurement by `fugaku-llm bench step`, `gemm` or `collectives`. "
-        "Make it with --json, and without --emulate or --model."
+        f"{path} is not a measurement by `fugaku-llm doctor --smoke`, or by `bench step`, `gemm` "
+        "or `collectives`. Make those with --json, and without --emulate or --model."
     )
 
 
@@ -96,8 +121,19 @@ def calibrate(
     hardware: Hardware, work: Workload, files: Sequence[Path], shapes: Mapping[str, Shape]
 ) -> Hardware:
     results = [(path, _read(path)) for path in files]
+    own = None
+    try:
+        own = _read(SMOKE_FILE) if SMOKE_FILE.is_file() else None
+    except UserError:
+        log.warning(
+            "%s is left out, as it is damaged. `doctor --smoke` writes it again.", SMOKE_FILE
+        )
+    if isinstance(own, _Smoke) and own.machine == hardware.name:
+        results.insert(0, (SMOKE_FILE, own))
     for path, result in sorted(results, key=lambda pair: _SUITES.index(type(pair[1]))):
-        if isinstance(result, _Gemm):
+        if isinstance(result, _Smoke):
+            hardware = _with_smoke(hardware, work, result, path)
+        elif isinstance(result, _Gemm):
             _check_format(result.products, hardware, path)
             name = _nearest({row.shape for row in result.rows}, work, shapes, path)
             rate = harmonic_mean([row.ours for row in result.rows if row.shape == name])
@@ -108,6 +144,18 @@ def calibrate(
             hardware = _with_step(hardware, work, result, shapes, path)
         elif isinstance(result, _Collectives):
             hardware = _with_links(hardware, result, path)
+    return hardware
+
+
+def _with_smoke(hardware: Hardware, work: Workload, result: _Smoke, path: Path) -> Hardware:
+    if (found := result.core) and "fp32" in found.flops:
+        products = chosen_format(work, found.flops)
+        core = Core(found.flops[products], found.bytes_per_second, found.call_seconds, products)
+        hardware = replace(hardware, core=core, core_basis=f"measured on a node: {path}")
+    if link := result.link:
+        fabric = replace(hardware.fabric, latency=0.0, **link.model_dump())
+        basis = f"measured on {result.nodes} nodes: {path}"
+        hardware = replace(hardware, fabric=fabric, fabric_basis=basis)
     return hardware
 
 

@@ -89,7 +89,7 @@ def _loop() -> None:
 
 
 def _seconds(jobs: list[Job]) -> float:
-    """Of one call, while all the jobs run side by side."""
+    """Of one call, while all the jobs run side by side. Ranks go at the slowest one's pace."""
 
     def repeat(job: Job) -> float:
         job()
@@ -100,4 +100,4 @@ def _seconds(jobs: list[Job]) -> float:
         return elapsed / calls
 
     with ThreadPoolExecutor(len(jobs)) as pool:
-        return sum(pool.map(repeat, jobs)) / len(jobs)
+        return max(pool.map(repeat, jobs))

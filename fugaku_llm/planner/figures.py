@@ -8,6 +8,8 @@ from fugaku_llm.cluster.machine import Machine
 from fugaku_llm.planner.estimate import Estimate
 from fugaku_llm.planner.memory import evaluation_memory, export_memory
 from fugaku_llm.planner.search import rank_layouts
+from fugaku_llm.planner.search_memory import planned_search_memory
+from fugaku_llm.planner.text_size import COMPRESSION, DOCUMENT_BYTES
 from fugaku_llm.planner.workload import Workload
 
 Figures = dict[str, Any]
@@ -30,10 +32,17 @@ def figures_of(
         "tokens": estimate.tokens,
         **_layout(estimate),
         "blocks_per_stage": [stage.blocks for stage in work.stages],
+        "stage_of_chunk": list(work.schedule.owners),
         "node_memory_bytes": hardware.memory_bytes,
         "export_memory_bytes": export_memory(model),
         "evaluation_memory_bytes": evaluation_memory(model),
+        "search_memory_bytes": planned_search_memory(estimate.settings, estimate.text_sizes),
         "disk_bytes": estimate.disk,
+        "audit": [
+            {"rule": each.rule, "count": each.count, "limit": each.limit, "cause": each.cause}
+            for each in estimate.demands
+        ],
+        "warnings": estimate.warnings,
         "fits": not estimate.problems,
         "problems": estimate.problems,
         "assumptions": _assumptions(estimate, vocabulary_given),
@@ -45,9 +54,10 @@ def figures_of(
 
 def _layout(estimate: Estimate) -> Figures:
     work, allocation = estimate.work, estimate.allocation
-    keys = {"tensor", "pipeline", "data", "zero", "recompute"}
+    keys = {"tensor", "pipeline", "data", "zero", "recompute", "schedule"}
     return {
         **work.parallel.model_dump(mode="json", include=keys),
+        "chunks": len(work.schedule.chunks_of(0)),
         "micro_batch": work.micro_batch,
         "micro_batches": work.micro_batches,
         "threads": work.train.threads,
@@ -107,9 +117,20 @@ def _assumptions(estimate: Estimate, vocabulary_given: bool) -> list[str]:
         lines.append(
             f"The tokenizer will have {work.architecture.vocab_size:,} pieces (--vocab-size)."
         )
-    lines.append(
-        "Shards hold each trained token once. Text counts only for sources that state max_bytes "
-        "or expected_bytes."
-    )
+    sizes = list(zip(settings.sources, estimate.text_sizes, strict=True))
+    if names := [source.name for source, size in sizes if size.kept_bytes and not size.measured]:
+        lines.append(
+            f"Cleaning drops nothing of {', '.join(names)}, whose documents have "
+            f"{DOCUMENT_BYTES:,} bytes and compress {COMPRESSION:g} times."
+        )
+    if names := [source.name for source, size in sizes if not (size.kept_bytes or size.measured)]:
+        lines.append(
+            f"The text of {', '.join(names)} is not counted until it is here, or expected_bytes "
+            "is stated. Shards hold each trained token once."
+        )
+    if names := [source.name for source, size in sizes if size.measured and not size.kept_bytes]:
+        lines.append(
+            f"Cleaning leaves nothing of a sample of {', '.join(names)}. Check its stages."
+        )
     lines.append("Waiting in the queue, start-up, saving and the other stages are left out.")
     return lines

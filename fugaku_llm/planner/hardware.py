@@ -7,7 +7,7 @@ from typing import Self
 import psutil
 
 from fugaku_llm.cluster.machine import Machine
-from fugaku_llm.collectives.cost import MPI_SWITCH, TOFU, Fabric
+from fugaku_llm.collectives.cost import MPI_SWITCH, SHARED_MEMORY, TOFU, Fabric
 from fugaku_llm.planner.core import Core, chosen_format, time_core
 from fugaku_llm.planner.workload import Workload
 
@@ -41,10 +41,13 @@ class Hardware:
         """This machine, with whatever else it is doing now."""
         cores = len(os.sched_getaffinity(0))
         core = time_core(work, cores)
-        # Fitted to Gloo over TCP, whose threads take the ranks' own cores.
-        loopback = Fabric(
-            core.bytes_per_second / 90, core.call_seconds, 6 * core.call_seconds, interfaces=1
-        )
+        parallel = work.parallel
+        if parallel.collectives == "native" or parallel.transport == "gloo":
+            # Fitted to Gloo over TCP, whose threads take the ranks' own cores.
+            rate, call = core.bytes_per_second / 90, core.call_seconds
+            loopback = Fabric(rate, call, 6 * call, interfaces=1)
+        else:  # The copies are counted apart, and this is their way between the cores' caches.
+            loopback = replace(SHARED_MEMORY, bytes_per_second=core.bytes_per_second)
         return cls(
             "this machine",
             cores,

@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.planner.workload import Stage, Workload
+from fugaku_llm.train.engine.passes import SENDS_UNDER_WAY, Pass
 
 RUNTIME_BYTES = 330_000_000
 """Python with PyTorch and DeepSpeed, as measured on x86."""
 _SCORING_RUNTIME_BYTES = 500_000_000
 _EXPORT_FILE_BYTES = 2 * 10**9
-_LARGEST_ON_HEAP = 32 << 20
-"""glibc gives larger blocks back to the system at once."""
 _LOSS_TILE_TOKENS, _NARROW_LOSS_TILE_TOKENS = 384, 512
 _NARROW_SCRATCH_BYTES = 8 << 20
 """Of each thread, for packed operands and waiting sums."""
-_SLAB_BYTES_PER_MEMBER = 4 << 20
+_COLLECTIVE_SCRATCH_BYTES = 32 << 20
+"""Of one group at most: what four lanes receive in a round, on each of two streams."""
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,10 @@ def stage_memory(work: Workload, stage: Stage) -> RankMemory:
     if work.own_optimizer and copies == 1 and work.micro_batches == 1:
         # Each gradient is born as backward frees activations, and takes their place.
         activations = max(_passing(work, stage), activations - gradients)
-    buffers = _buffers(work, stage, activations)
+    buffers = _buffers(work, stage)
     buffers += max(0, _whole_matrices(work, stage) - activations)
     buffers += work.narrow * work.train.threads * _NARROW_SCRATCH_BYTES
-    if work.parallel.tensor > 1:
-        # Each tensor all-reduce works on a copy, and small ones leave holes in the heap.
-        buffers += work.stream_bytes * (12 if work.stream_bytes < _LARGEST_ON_HEAP else 2)
+    buffers += (work.parallel.tensor > 1) * min(work.stream_bytes, _COLLECTIVE_SCRATCH_BYTES)
     return RankMemory(weights, gradients, optimizer, activations, buffers)
 
 
@@ -108,22 +106,33 @@ def _passing(work: Workload, stage: Stage) -> int:
 
 
 def _activations(work: Workload, stage: Stage) -> int:
-    stream = work.stream_bytes
-    kept = stage.blocks * (stream if stage.recomputes else _kept_by_block(work))
-    # DeepSpeed holds on to what each micro-batch came in and went out as, and has a receive buffer
-    # for each neighbour.
-    neighbours = (not stage.first) + (not stage.last)
-    links = neighbours * (stage.in_flight + 1) * stream
-    return int(stage.in_flight * kept + links + _passing(work, stage))
+    """At the worst moment of the schedule."""
+    stream, schedule = work.stream_bytes, work.schedule
+    kept = stream if stage.recomputes else _kept_by_block(work)
+    waiting = work.postpones_weights * work.block_cost.waiting * stream
+    by_block = {"forward": kept, "backward": waiting - kept, "weights": -waiting}
+    # Beside that, a chunk's output stays until it has gone backward.
+    by_chunk = {"forward": stream, "backward": -stream, "weights": 0}
+
+    def change(order: str, each: Pass) -> float:
+        if order == "receive":
+            return stream
+        output = by_chunk[each.kind] * (each.chunk < len(schedule.owners) - 1)
+        return schedule.blocks[each.chunk] * by_block[each.kind] + output - stream * arrives(each)
+
+    def arrives(each: Pass) -> bool:
+        return schedule.sender(each) not in (None, stage.number)
+
+    sent = SENDS_UNDER_WAY * stream * (work.parallel.pipeline > 1)
+    return int(schedule.most_held(stage.number, change) + sent + _passing(work, stage))
 
 
-def _buffers(work: Workload, stage: Stage, activations: int) -> int:
+def _buffers(work: Workload, stage: Stage) -> int:
     count, copies = stage.parameters, work.parallel.data
     share = 4 * count // copies
-    ours = work.parallel.collectives == "tofu" and copies > 1
-    reordering = ours * copies * min(share, _SLAB_BYTES_PER_MEMBER)
-    if work.own_optimizer:
-        return reordering + max(0, share - activations) if copies > 1 else 0
+    if work.own_optimizer:  # Our collectives sum the gradients where they lie.
+        ours = work.parallel.collectives == "tofu"
+        return (copies > 1) * (min(share, _COLLECTIVE_SCRATCH_BYTES) if ours else share)
     # The optimizer's step takes a flat fp32 copy of this rank's gradients.
     if work.parallel.zero < 3:
         return share + 2 * 4 * work.bucket

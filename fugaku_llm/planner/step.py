@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,17 +13,20 @@ from fugaku_llm.collectives.schedules import ALGORITHMS, Collective
 from fugaku_llm.collectives.topology import Grid
 from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.workload import Stage, Workload
-from fugaku_llm.train.engine.schedules import schedule_for, timeline
+from fugaku_llm.train.engine.passes import Kind
 from fugaku_llm.train.optimizers.muon import flop_of
 
 # Fitted to runs on x86, whose table is in docs/planner.md.
 _ATTENTION_SHARE_OF_GEMM, _NARROW_ATTENTION_SHARE_OF_GEMM = 0.55, 0.3
 _TORCH_SHARE_OF_GEMM = 0.5
-_CALLS_PER_MICRO_BATCH = 40
+_CALLS_PER_MICRO_BATCH, _CALLS_PER_CHUNK = 25, 15
 _CALLS_PER_STEP = 40
 _MUON_SHARE_OF_GEMM, _CALLS_PER_PROJECTION = 0.8, 15
 _HOOK_CALLS_PER_BLOCK = {1: 12, 2: 36, 3: 400}
 """DeepSpeed's own optimizers do work in Python for each parameter, by ZeRO stage."""
+_TOUCHES: dict[Collective, int] = {"all_gather": 4, "reduce_scatter": 5, "all_reduce": 6}
+"""Reads and writes for each value sent: a copy into the transport, and a copy or an addition on
+arrival. The cost model counts an all-reduce's additions itself."""
 
 
 @dataclass(frozen=True)
@@ -38,17 +43,18 @@ class StepTime:
 
 
 def step_time(work: Workload, hardware: Hardware) -> StepTime:
-    costs, count = _Costs(work, hardware), work.micro_batches
-    computing = [costs.compute(stage) for stage in work.stages]
-    talking = [costs.communication(stage) for stage in work.stages]
+    costs, count, schedule = _Costs(work, hardware), work.micro_batches, work.schedule
+    chunks = range(len(schedule.owners))
+    computing = [costs.compute(chunk) for chunk in chunks]
+    talking = [costs.communication(chunk) for chunk in chunks]
     updating = [costs.update(stage) for stage in work.stages]
     reducing = [costs.reduction(stage) for stage in work.stages]
-    turns = [a + b for a, b in zip(computing, talking, strict=True)]
-    pipeline = _pipeline(work, turns, costs.hand_over())
-    total = pipeline + max(a + b for a, b in zip(updating, reducing, strict=True))
-    stages = len(turns)
-    compute = (count * sum(computing) + sum(updating)) / stages
-    communication = (count * sum(talking) + sum(reducing)) / stages
+    turns = [_Passes(*map(add, *pair)) for pair in zip(computing, talking, strict=True)]
+    total = _pipeline(work, turns, costs.hand_over())
+    total += max(map(add, updating, reducing))
+    stages = len(work.stages)
+    compute = (count * sum(map(sum, computing)) + sum(updating)) / stages
+    communication = (count * sum(map(sum, talking)) + sum(reducing)) / stages
     # Ranks take turns where cores are too few, and a waiting stage leaves its cores to the others.
     crowd = hardware.ranks_per_node(work) * work.train.threads / hardware.cores
     compute, communication = (seconds * max(1, crowd) for seconds in (compute, communication))
@@ -57,24 +63,28 @@ def step_time(work: Workload, hardware: Hardware) -> StepTime:
 
 
 def sample_seconds(work: Workload, hardware: Hardware) -> float:
-    """One sample's way through the whole model and back, with nothing to wait for."""
+    """One sample's way through a model without a pipeline, and back."""
     costs = _Costs(work, hardware)
-    return sum(costs.compute(s) + costs.communication(s) for s in work.stages) / work.micro_batch
+    return sum((*costs.compute(0), *costs.communication(0))) / work.micro_batch
 
 
-def _pipeline(work: Workload, turns: list[float], hand_over: float) -> float:
-    """Plays the schedule, in which neighbours wait for each other at every message."""
-    stages, played = len(turns), work.played_micro_batches
-    forward = [t / (4 if s.recomputes else 3) for t, s in zip(turns, work.stages, strict=True)]
-    clocks = [0.0] * stages
-    for s, event in timeline(schedule_for(work.parallel), stages, played):
-        if event is None:
-            clocks[s - 1] = clocks[s] = max(clocks[s - 1], clocks[s]) + hand_over
-        else:
-            clocks[s] += forward[s] if event.kind == "forward" else turns[s] - forward[s]
+class _Passes(NamedTuple):
+    """Seconds, for one micro-batch in one chunk."""
+
+    forward: float
+    backward: float
+    weights: float = 0.0
+
+
+def _pipeline(work: Workload, turns: list[_Passes], hand_over: float) -> float:
+    """Plays the list of passes that the engine runs."""
+    schedule = work.schedule
+    kinds: tuple[Kind, ...] = ("forward", "backward", "weights")
+    costs = {kind: [getattr(turn, kind) for turn in turns] for kind in kinds}
     # Once the pipeline is full, it goes at its slowest stage's pace.
-    pace = max(t + 2 * hand_over * ((s > 0) + (s < stages - 1)) for s, t in enumerate(turns))
-    return max(clocks) + (work.micro_batches - played) * pace
+    pace = max(sum(sum(turns[c]) for c in schedule.chunks_of(s)) for s in range(schedule.stages))
+    later = work.micro_batches - work.played_micro_batches
+    return max(schedule.end_times(costs, hand_over)) + later * pace
 
 
 class _Costs:
@@ -100,19 +110,34 @@ class _Costs:
         products = work.tokens * (model.block_flop_per_token + slower) / tensor / self._flops
         return products + traffic / self._speed + work.block_cost.calls * self._call
 
-    def compute(self, stage: Stage) -> float:
-        """Of one micro-batch, forward and backward."""
-        work = self._work
-        seconds = stage.blocks * self._block * (4 / 3 if stage.recomputes else 1)
-        if stage.last:
-            seconds += 6 * work.tokens * work.table_parameters / self._flops
-            seconds += work.tokens * work.words * (8 if work.tuned else 100) / self._speed
-        if not work.own_optimizer:
-            seconds += stage.blocks * _HOOK_CALLS_PER_BLOCK[self._parallel.zero] * self._call
+    def _chunk(self, chunk: int) -> tuple[int, bool, bool, bool]:
+        """Its blocks, whether they recompute, and whether it begins and ends the model."""
+        schedule = self._work.schedule
+        recomputes = self._work.stages[schedule.owners[chunk]].recomputes
+        return schedule.blocks[chunk], recomputes, chunk == 0, chunk == len(schedule.owners) - 1
+
+    def compute(self, chunk: int) -> _Passes:
+        work, model = self._work, self._work.architecture
+        blocks, recomputes, first, last = self._chunk(chunk)
         # Both passes read the weights, and backward adds to the gradients. DeepSpeed's own
         # optimizers move those through fresh pages and buckets.
-        weights = stage.parameters * (12 if work.own_optimizer else 200) / self._speed
-        return seconds + weights + _CALLS_PER_MICRO_BATCH * self._call
+        by_parameter = (12 if work.own_optimizer else 200) / self._speed
+        block = self._block + work.block_parameters * by_parameter
+        forward = blocks * block / 3 + _CALLS_PER_CHUNK * self._call / 2
+        backward = forward + blocks * (block + recomputes * self._block) / 3
+        if not work.own_optimizer:
+            backward += blocks * _HOOK_CALLS_PER_BLOCK[self._parallel.zero] * self._call
+        if first:
+            forward += _CALLS_PER_MICRO_BATCH * self._call / 2
+            backward += work.table_parameters * by_parameter * (not (last and model.tied))
+        if last:  # Its backward pass follows at once, so it does not matter which one pays.
+            forward += 6 * work.tokens * work.table_parameters / self._flops
+            forward += work.tokens * work.words * (8 if work.tuned else 100) / self._speed
+            forward += work.table_parameters * by_parameter
+            forward += _CALLS_PER_MICRO_BATCH * self._call / 2
+        products = 2 * work.tokens * work.block_parameters / self._flops
+        weights = work.postpones_weights * blocks * products
+        return _Passes(forward, backward - weights, weights)
 
     def update(self, stage: Stage) -> float:
         """The norm, the rules, and clearing gradients and packing weights for the next step."""
@@ -132,21 +157,23 @@ class _Costs:
         ]
         return max([sum(seconds) / (self._parallel.tensor * self._parallel.data), *seconds])
 
-    def communication(self, stage: Stage) -> float:
-        """In the collectives of one micro-batch."""
+    def communication(self, chunk: int) -> _Passes:
+        """In collectives, and in posting and copying the pipeline's messages."""
         work, zero = self._work, self._parallel.zero
-        sums = stage.blocks * work.block_cost.summed * (1.5 if stage.recomputes else 1)
-        sums += stage.first + stage.last
-        # Each sum works on a copy in fresh pages.
-        copying = 20 * work.stream_bytes / self._speed * (self._parallel.tensor > 1)
-        seconds = sums * (copying + self._among_tensor(work.stream_bytes))
+        blocks, recomputes, first, last = self._chunk(chunk)
+        sums, each = blocks * work.block_cost.summed / 2, self._among_tensor(work.stream_bytes)
+        owners = work.schedule.owners
+        links = sum(owner != owners[chunk] for owner in owners[max(0, chunk - 1) : chunk + 2])
+        posting = links * (self._call + 2 * work.stream_bytes / self._speed)
+        forward = posting + (sums + first) * each
+        backward = posting + (sums * (1 + recomputes) + last) * each
         if zero == 2:
-            seconds += self._in_buckets(stage)
+            backward += self._in_buckets(work.stages[0])
         elif zero == 3:
-            for count, size in ((stage.blocks, work.block_parameters), (2, work.table_parameters)):
+            for count, size in ((blocks, work.block_parameters), (2, work.table_parameters)):
                 gather = self._among_copies("all_gather", work.value_bytes * size)
-                seconds += count * (2 * gather + self._among_copies("reduce_scatter", 4 * size))
-        return seconds
+                backward += count * (2 * gather + self._among_copies("reduce_scatter", 4 * size))
+        return _Passes(forward, backward)
 
     def reduction(self, stage: Stage) -> float:
         """In the collectives that end a step."""
@@ -179,9 +206,9 @@ class _Costs:
         return 2 * (4 * values / fabric.bytes_per_second + messages * fabric.message_seconds)
 
     def hand_over(self) -> float:
-        """Passing a micro-batch's values, targets and number to the next stage."""
+        """A message's way to another stage, during which both compute."""
         fabric = self._fabric
-        return self._work.stream_bytes / fabric.bytes_per_second + 3 * fabric.message_seconds
+        return self._work.stream_bytes / fabric.bytes_per_second + fabric.latency
 
     def _in_buckets(self, stage: Stage) -> float:
         count = math.ceil(stage.parameters / self._work.bucket)
@@ -204,8 +231,9 @@ class _Costs:
             return 0.0
         # Groups that share a node share its links.
         sharing = self._per_node // tenants if members > tenants else 1
-        copying = 2 * size / self._speed
-        return copying + _fastest(collective, size, members, tenants, axes, sharing, self._fabric)
+        wire = _fastest(collective, size, members, tenants, axes, sharing, self._fabric)
+        touched = _TOUCHES[collective] * size * (1 - 1 / members)
+        return self._call + touched / self._speed + wire
 
 
 @cache

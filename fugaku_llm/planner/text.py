@@ -2,6 +2,8 @@
 
 import textwrap
 
+from fugaku_llm.config.parallel import schedule_text
+from fugaku_llm.planner.audit import title_of
 from fugaku_llm.planner.figures import Figures
 from fugaku_llm.planner.search import HEADROOM
 from fugaku_llm.units import duration_text, memory_text
@@ -19,9 +21,14 @@ def _recompute(layout: Figures) -> str:
     return str(stages).lower() if stages else "false"
 
 
+def _schedule(layout: Figures) -> str:
+    return schedule_text(layout["schedule"], layout["chunks"])
+
+
 def sheet(figures: Figures) -> str:
     model, step, job = figures["model"], figures["step"], figures["job"]
     days, hours = figures["days"], figures["node_hours"]
+    search = figures["search_memory_bytes"]
     rows = {
         "Model": [
             f"{figures['parameters']:,} parameters",
@@ -31,7 +38,8 @@ def sheet(figures: Figures) -> str:
         "Layout": [
             "tensor {tensor} × pipeline {pipeline} × data {data} = {ranks:,} ranks, ZeRO {zero}, "
             "threads {threads}".format(**figures),
-            "{micro_batches} × micro-batch {micro_batch} a step".format(**figures),
+            "{micro_batches} × micro-batch {micro_batch} a step".format(**figures)
+            + f", {_schedule(figures)}" * (figures["pipeline"] > 1),
             f"blocks by stage {figures['blocks_per_stage']}, recompute {_recompute(figures)}",
         ],
         "Memory": [
@@ -41,6 +49,7 @@ def sheet(figures: Figures) -> str:
             _parts(figures["memory_bytes"]),
             f"export takes {memory_text(figures['export_memory_bytes'])}, and evaluation "
             f"{memory_text(figures['evaluation_memory_bytes'])}",
+            *[f"a search for duplicates takes {memory_text(search)}"] * bool(search),
         ],
         "Step": [
             duration_text(figures["step_seconds"]),
@@ -61,12 +70,17 @@ def sheet(figures: Figures) -> str:
         ]
         if job
         else [],
+        "Site rules": [
+            "{count:,} of {limit:,} {0} ({cause})".format(title_of(each["rule"]), **each)
+            for each in figures["audit"]
+        ],
         "Assumed": figures["assumptions"],
+        "Warning": figures["warnings"],
         "Refused": figures["problems"],
     }
     lines = [f"{figures['name']} on {figures['machine']} (modelled)", ""]
     for label, texts in rows.items():
-        if label in ("Assumed", "Refused"):
+        if label in ("Disk", "Assumed", "Warning", "Refused"):
             texts = [
                 line for text in texts for line in textwrap.wrap(text, 88, subsequent_indent="  ")
             ]
@@ -124,7 +138,11 @@ def _alternatives(figures: Figures) -> list[str]:
         "",
         f"The first is {best['speedup']:.2f} times as fast as the config's own layout:",
         "  parallel: {{tensor: {tensor}, pipeline: {pipeline}, data: {data}, zero: {zero}, "
-        "recompute: {stages}, shape: null}}".format(**best, stages=_recompute(best)),
+        "recompute: {stages}, schedule: {schedule}, chunks: {parts}, shape: null}}".format(
+            **best,
+            stages=_recompute(best),
+            parts="null" if best["schedule"] == "1f1b" else best["chunks"],
+        ),
         f"  train: {{micro_batch: {best['micro_batch']}}}",
     ]
 
@@ -134,7 +152,10 @@ def _table(layouts: list[Figures]) -> list[str]:
 
     table = pd.DataFrame(
         {
-            **{key: layout[key] for key in ("tensor", "pipeline", "data", "zero")},
+            **{
+                key: layout[key]
+                for key in ("tensor", "pipeline", "data", "zero", "schedule", "chunks")
+            },
             "micro": layout["micro_batch"],
             "recompute": _recompute(layout),
             "nodes": f"{layout['nodes']:,}",

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Self
 
 from fugaku_llm.config.parallel import (
@@ -18,13 +18,13 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture, BlockCost
 from fugaku_llm.model.families import architecture_for
 from fugaku_llm.model.matrix import Matrix, padded
-from fugaku_llm.train.engine.schedules import most_in_flight, schedule_for
+from fugaku_llm.train.engine.passes import Schedule
+from fugaku_llm.train.engine.schedules import name_in_effect, schedule_for, settling_count
 from fugaku_llm.train.optimizers import rule_for
 from fugaku_llm.train.optimizers.muon import Muon
 
 # Languages share pieces. Of the 60,000 behind llm-jp's tokenizer 2.2, merging left 48,586.
 _KEPT_BY_MERGING = 48_586 / 60_000
-_blocks_per_stage = cache(Architecture.blocks_per_stage)
 _SIZE_KEYS = ("family", "layers", "hidden", "heads", "kv_heads", "mlp", "tie_embeddings", "context")
 
 
@@ -69,8 +69,6 @@ class Stage:
     first: bool
     last: bool
     parameters: int
-    in_flight: int
-    """Micro-batches that have gone forward and not yet back."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,17 @@ class Workload:
     @property
     def played_micro_batches(self) -> int:
         """Enough to fill the pipeline. Further ones only repeat its steady state."""
-        return min(self.micro_batches, self.parallel.pipeline + 1)
+        name = name_in_effect(self.architecture, self.parallel)
+        return min(self.micro_batches, settling_count(name, self.parallel.pipeline))
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return schedule_for(self.architecture, self.parallel, self.played_micro_batches)
+
+    @property
+    def postpones_weights(self) -> bool:
+        """PyTorch's kernels cannot, and leave a schedule's passes for weights empty."""
+        return self.tuned and self.schedule.splits
 
     @property
     def tokens(self) -> int:
@@ -191,20 +199,22 @@ class Workload:
         if not self.narrow:
             return cost
         # All is halved but the residual stream's own copies and passes.
-        kept, passing, traffic = cost.kept + 2, cost.passing + 4, cost.traffic + 16
-        return cost._replace(kept=kept / 2, passing=passing / 2, traffic=traffic / 2)
+        return cost._replace(
+            kept=(cost.kept + 2) / 2,
+            passing=(cost.passing + 4) / 2,
+            traffic=(cost.traffic + 16) / 2,
+            waiting=(cost.waiting + 2) / 2,
+        )
 
     @cached_property
     def stages(self) -> list[Stage]:
-        model, count = self.architecture, self.parallel.pipeline
-        recomputing, schedule = self.parallel.recomputing_stages, schedule_for(self.parallel)
-        stages = []
-        for number, blocks in enumerate(_blocks_per_stage(model, count, recomputing)):
-            first, last = number == 0, number == count - 1
-            ends = model.input_matrices() if first else {}
-            ends |= model.output_matrices() if last else {}
+        model, schedule, stages = self.architecture, self.schedule, []
+        inputs, outputs = model.input_matrices(), model.output_matrices()
+        for number in range(self.parallel.pipeline):
+            blocks = sum(schedule.blocks[chunk] for chunk in schedule.chunks_of(number))
+            first, last = number == schedule.owners[0], number == schedule.owners[-1]
+            ends = (inputs if first else {}) | (outputs if last else {})
             parameters = blocks * self.block_parameters + self._share(ends)
-            in_flight = most_in_flight(schedule, number, count, self.played_micro_batches)
-            recomputes = number in recomputing
-            stages.append(Stage(number, blocks, recomputes, first, last, parameters, in_flight))
+            recomputes = number in self.parallel.recomputing_stages
+            stages.append(Stage(number, blocks, recomputes, first, last, parameters))
         return stages

@@ -192,7 +192,7 @@ class Examples:
     def __init__(self, artifact: Artifact, seed: int) -> None:
         facts = artifact.facts()
         self._context, self._eos_id, self._seed = facts["context"], facts["eos_id"], seed
-        self._pairs = np.memmap(artifact.path / _TOKENS, _TYPE, "r").reshape(-1, 2)
+        self._tokens = artifact.path / _TOKENS
         with np.load(artifact.path / _INDEX) as index:
             self._train, self._edges = index["train"], index["edges"]
             spans = {s["name"]: index[f"heldout{n}"] for n, s in enumerate(facts["sources"])}
@@ -202,9 +202,12 @@ class Examples:
     def _join(self, spans: NDArray) -> NDArray[np.int64]:
         sample = np.repeat(np.array([[self._eos_id], [UNSCORED]], np.int64), self._context, axis=1)
         place = 0
-        for start, length in spans:
-            sample[:, place : place + length] = self._pairs[start : start + length].T
-            place += length + 1
+        with self._tokens.open("rb") as file:
+            for start, length in spans.tolist():
+                file.seek(2 * start * np.dtype(_TYPE).itemsize)
+                pairs = np.fromfile(file, _TYPE, 2 * length)
+                sample[:, place : place + length] = pairs.reshape(length, 2).T
+                place += length + 1
         return sample
 
     def sample(self, number: int) -> NDArray[np.int64]:

@@ -1,5 +1,7 @@
 """One pair of `.bin` and `.idx` files in the store, and what is known about it."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +48,11 @@ class Shard(Record):
                 )
 
     def read(self, start: int, count: int) -> np.ndarray:
-        # Plain reads, as mapping thousands of files on every rank would strain a shared disk.
+        # Plain reads, as mapping thousands of files on every rank would strain a shared disk. The
+        # open file tells its size, so that the path is looked up once.
+        with suppress(FileNotFoundError), self.file(".bin").open("rb") as file:
+            if os.fstat(file.fileno()).st_size == self.sizes[".bin"]:
+                offset = start * np.dtype(self.dtype).itemsize
+                return np.fromfile(file, self.dtype, count, offset=offset)
         self.check((".bin",))
-        offset = start * np.dtype(self.dtype).itemsize
-        return np.fromfile(self.file(".bin"), self.dtype, count, offset=offset)
+        raise UserError(f"{self.file('.bin')} changed while it was read. Run the command again.")

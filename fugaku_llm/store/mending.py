@@ -68,7 +68,7 @@ class Mender:
         for result in find_damage(results):
             with FileLock(result.lock or lock_file(result.record)) as lock:
                 # A job may have been making it anew while we looked.
-                if lock.acquire() is not False and (files := find_damage([result]).get(result)):
+                if lock.acquire() and (files := find_damage([result]).get(result)):
                     # The record goes last, so that a kill in between hides no damage.
                     for file in files:
                         self.set_aside(file)

@@ -61,9 +61,11 @@ def join_trunk(
 
     def take(step: int) -> bool:
         for run in shared.get(step, ()):
-            # First, so that no kill leaves the weights without the precision that made them.
+            # First, so that no kill leaves the weights without the choices that made them.
             if choices := [each for each in run.precision_choices() if each.step < step]:
                 folder.write_precision_choices(choices)
+            if verdicts := run.collective_verdicts():
+                folder.write_collective_verdicts(verdicts)
             if _adopt(run.checkpoint(step), folder.checkpoint(step), facts.digest):
                 log.info("Reusing the first %d steps of %s.", step, run.path)
                 return True

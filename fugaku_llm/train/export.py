@@ -12,7 +12,7 @@ from fugaku_llm.store.atomic import remove_drafts
 from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
 from fugaku_llm.tokenizer.chat import for_chat
 from fugaku_llm.tokenizer.huggingface import write_huggingface
-from fugaku_llm.train.checkpoints.index import DamagedCheckpoint, verified_index
+from fugaku_llm.train.checkpoints.index import DamagedCheckpoint
 from fugaku_llm.train.checkpoints.reader import open_verified
 from fugaku_llm.train.tasks.base import Task
 from fugaku_llm.train.tasks.pretraining import Pretraining
@@ -31,7 +31,7 @@ def export_pretrained(task: Pretraining, target: Artifact, step: int | None = No
         return
     architecture = task.open()[0]
     try:
-        weights = task.inherited_weights(architecture, verified_index)
+        weights = task.inherited_weights(architecture)
     except DamagedCheckpoint as error:
         raise UserError(f"model.init_from: the checkpoint cannot be used: {error}.") from None
     _write(task, weights, architecture, load_tokenizer(task.inputs.tokenizer.path), target, 0)

@@ -94,6 +94,17 @@ class RunFolder:
     def write_precision_choices(self, choices: list[PrecisionChoice]) -> None:
         write_json(self.precision, {"choices": [c.model_dump() for c in choices]})
 
+    @property
+    def collectives(self) -> Path:
+        return self.path / "collectives.json"
+
+    def collective_verdicts(self) -> dict[str, dict[str, bool]]:
+        """For each layout, which collectives the MPI library was faster at."""
+        return read_json(self.collectives)["left_to_mpi"] if self.collectives.exists() else {}
+
+    def write_collective_verdicts(self, verdicts: dict[str, dict[str, bool]]) -> None:
+        write_json(self.collectives, {"left_to_mpi": verdicts})
+
     def outcome(self) -> dict[str, Any] | None:
         """Why the last launch ended before the last step: its `state` and `message`."""
         path = self.path / "outcome.json"
@@ -127,7 +138,10 @@ class RunFolder:
         names = (path.name for path in self.path.glob("checkpoints/step-*"))
         return sorted(int(name[5:]) for name in names if re.fullmatch(r"step-\d{8,}", name))
 
+    def drafts(self) -> list[Path]:
+        """What a save or a deletion has left unfinished."""
+        return list(self.path.glob("checkpoints/.draft-*"))
+
     def remove_drafts(self) -> None:
-        """Free the room that an interrupted save or deletion still takes."""
-        for draft in self.path.glob("checkpoints/.draft-*"):
+        for draft in self.drafts():
             remove(draft)

@@ -6,17 +6,20 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 
+from fugaku_llm.config.parallel import chunk_count, schedule_text
 from fugaku_llm.errors import UserError
 from fugaku_llm.kernels.select import measure_peak
+from fugaku_llm.kernels.tuned import TunedKernels
 from fugaku_llm.progress import Progress, log, start_logging
 from fugaku_llm.store.locks import FileLock
 from fugaku_llm.tokenizer import load_tokenizer
 from fugaku_llm.train.checkpoints.index import METRICS
 from fugaku_llm.train.checkpoints.manager import CheckpointManager
+from fugaku_llm.train.contest import keep_the_faster_collectives
+from fugaku_llm.train.engine.schedules import name_in_effect
 from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.machine import peak_memory_bytes, precision_warning
 from fugaku_llm.train.metrics import MetricsWriter, read_metrics
@@ -38,7 +41,7 @@ class Loop:
         )
         if self._leads:
             self._claim_folder()
-        self._architecture, self._data = task.open()
+        self._architecture, self._data = from_rank_zero(task.open)
         self._products = agree_on_products(settings.train, task.folder)
         self._trainer = Trainer(
             self._architecture,
@@ -52,11 +55,12 @@ class Loop:
         # A longer run goes on from the last stable step.
         stable = self._trainer.schedule.stable_steps if task.trunk else None
         self._kept_steps = (*task.kept_steps, *([stable] if stable else []))
+        layout = f"{settings.parallel}, ZeRO {settings.parallel.zero}"
         self._checkpoints = CheckpointManager(
             self._trainer,
             task.folder,
             run=task.artifact.digest,
-            layout=f"{settings.parallel}, ZeRO {settings.parallel.zero}",
+            layout=layout,
             keep=settings.train.keep_checkpoints,
             spared=self._kept_steps,
         )
@@ -64,6 +68,9 @@ class Loop:
         self._peak: float | None = None
         if self._leads:
             self._describe()
+        keep_the_faster_collectives(self._trainer.engine, task.folder, layout)
+        if self._leads:
+            self._checkpoints.start_deleting_drafts()
         resumed = self._checkpoints.resume()
         if resumed is None:
             self._trainer.load(task.first_weights(self._architecture))
@@ -71,10 +78,9 @@ class Loop:
 
     def _claim_folder(self) -> None:
         lock = FileLock(self._task.folder.lock)
-        if lock.acquire() is False:
+        if not lock.acquire():
             log.info("Waiting for an earlier launch of this run to end.")
             lock.acquire(wait=True)
-        self._task.folder.remove_drafts()
 
     def _boundaries(self) -> tuple[int, ...]:
         roles = from_rank_zero(lambda: load_tokenizer(self._task.folder.tokenizer).roles)
@@ -94,6 +100,14 @@ class Loop:
         log.info(
             "Kernels: %s. Threads a rank: %d.", self._trainer.kernels.description, train.threads
         )
+        if parallel.pipeline > 1:
+            chunks = chunk_count(parallel, self._architecture.layers)
+            log.info(
+                "Pipeline: %s.", schedule_text(name_in_effect(self._architecture, parallel), chunks)
+            )
+            tuned = isinstance(self._trainer.kernels, TunedKernels)
+            if parallel.schedule == "zero_bubble" and not tuned:
+                log.warning("PyTorch's kernels cannot split the backward pass. Use interleaved.")
         log.info("Collectives: %s.", self._rank.collectives)
         log.info("Software: %s.", describe_software("torch", "deepspeed"))
         if train.device == "cpu":
@@ -111,12 +125,16 @@ class Loop:
         """Train until the last step or a reason to stop. Returns the steps done and saved."""
         trainer, steps = self._trainer, self._trainer.schedule.steps
         first_sample = from_rank_zero(lambda: self._task.folder.facts().first_sample)
+        with trainer.feeder.reading_ahead(
+            lambda number: self._data.sample(first_sample + number),
+            range(trainer.steps_done, steps),
+        ) as samples:
+            return self._take_steps(samples)
+
+    def _take_steps(self, samples: Samples) -> int:
+        trainer, steps = self._trainer, self._trainer.schedule.steps
         at_both_ends = self._task.scored_before_and_after
         eval_every = self._train.eval_every or (steps if at_both_ends else 0)
-
-        def samples(number: int) -> np.ndarray:
-            return self._data.sample(first_sample + number)
-
         before = {}
         if at_both_ends and not trainer.steps_done:
             # Kept in the first row of the metrics, which every checkpoint carries.
@@ -189,7 +207,10 @@ class Loop:
 
     def _heldout_losses(self, label: str) -> dict[str, float]:
         sets = self._data.heldout_sets(self._train.global_batch, self._train.eval_batches)
-        losses = {each.source: self._trainer.evaluate(each.samples, each.batches) for each in sets}
+        trainer, losses = self._trainer, {}
+        for each in sets:
+            with trainer.feeder.reading_ahead(each.samples, range(each.batches)) as samples:
+                losses[each.source] = trainer.evaluate(samples, each.batches)
         if losses:
             listed = ", ".join(f"{name} {loss:.3f}" for name, loss in losses.items())
             log.info("Held-out loss at step %d: %s", self._trainer.steps_done, listed)
@@ -222,7 +243,7 @@ class Loop:
         from_rank_zero(lambda: self._task.folder.write_divergence(found))
         if self._train.precision in ("bf16", "fp16") or self._products:
             advice = f", or set {section}.precision to fp32"
-        if section == "train" and self._task.folder.checkpoints():
+        if section == "train" and from_rank_zero(self._task.folder.checkpoints):
             advice += ": that is a new run, which model.init_from can start from a checkpoint"
         return UserError(
             f"{how} The same settings would fail the same way. Lower {section}.lr{advice}."

@@ -56,7 +56,8 @@ def prepare_run(task: Task) -> RunFacts:
     folder.write_facts(facts)
     folder.write_outcome(None)
     stable = LearningRateSchedule.of(settings.train, architecture.context).stable_steps
-    if task.trunk and stable and not is_held(folder.lock):
+    # This also clears a killed job's claim, which spares rank 0 a child process.
+    if not is_held(folder.lock) and task.trunk and stable:
         join_trunk(folder, facts, task.trunk, stable, task.kept_steps)
     return facts
 
@@ -88,12 +89,17 @@ def _explain_failure(folder: RunFolder, message: str) -> UserError:
 def run_training(task: Task) -> None:
     """Start or continue the run."""
     train, parallel = task.settings.train, task.settings.parallel
-    work = partial(train_on_rank, task, deadline_of(train.time_limit_minutes))
+    interface = task.settings.site.interface
+    deadline = deadline_of(train.time_limit_minutes)
+    work = partial(train_on_rank, task, deadline)
     try:
         facts = prepare_run(task)
         done = facts.steps
         if not _is_complete(task.folder, facts):
-            done = launch(work, train, parallel, stoppable=True)
+            done = launch(work, train, parallel, stoppable=True, interface=interface)
+        # Ahead of a time limit, that is left to the next launch.
+        if (done == facts.steps or deadline is None) and not is_held(task.folder.lock):
+            task.folder.remove_drafts()
     except (UserError, OSError) as error:
         if (message := plain_message(error)) is None:
             raise

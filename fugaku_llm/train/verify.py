@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fugaku_llm.config.model import ModelSettings
-from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.config.parallel import ParallelSettings, chunk_count
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.families import architecture_for
@@ -41,7 +41,8 @@ class Trial:
     ) -> "Trial":
         """`like` is the real model's shape, whose family, tying and sharing of heads are kept."""
         heads = parallel.tensor * (2 if parallel.tensor < 3 else 1)
-        shape = {"layers": parallel.pipeline + 2, "hidden": 12 * heads, "heads": heads}
+        layers = parallel.pipeline * chunk_count(parallel, 2 * parallel.pipeline) + 2
+        shape = {"layers": layers, "hidden": 12 * heads, "heads": heads}
         if like and like["family"] != "gpt2":
             shape |= {key: like[key] for key in ("family", "tie_embeddings")}
             shape |= {"kv_heads": math.gcd(like["kv_heads"], heads), "mlp": 31 * heads + 1}
@@ -50,7 +51,8 @@ class Trial:
         architecture = architecture_for(model, 128 * parallel.tensor - 27)
         small = TrainSettings(
             steps=20,
-            global_batch=4 * parallel.data,
+            # Enough to fill a pipeline.
+            global_batch=2 * (parallel.pipeline + 1) * parallel.data,
             micro_batch=2,
             lr=3e-3,
             clip=0.1,

@@ -3,8 +3,9 @@
 executor: pjm
 # `profile` tells the workflow which folder's tables to read. The rest is for rules of your own.
 default-resources: {profile: fugaku, mem_mb: 1000, disk_mb: 0}
-# These count rules' jobs, of which up to 48 share one PJM job.
-jobs: 9600
+# These count rules' jobs, of which up to 48 share one PJM job. They all write in the same few
+# folders, which at most 1,000 processes may do at a time.
+jobs: 960
 max-jobs-per-timespan: 9600/1s
 local-cores: 4
 # New files can stay invisible to other nodes for a minute.

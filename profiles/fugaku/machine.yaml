@@ -34,8 +34,28 @@ queues:
 
 longest_sides: [48, 69, 48]           # unconfirmed: the whole machine. See `pjstat --rsc --shape`
 required: [group, volumes]
-# The default eco_state switches off one of each core's two floating-point pipes.
-limits: {freq: 2200, eco_state: 0, proc-openfd: 65536}
+# The default eco_state switches off one of each core's two floating-point pipes, and under the
+# default retention_state a core that has waited for a message takes 3 ms to wake.
+limits: {freq: 2200, eco_state: 0, retention_state: 0, proc-openfd: 65536}
 local_disk: 30Gi
 # NUMA nodes 0 to 3 belong to the assistant cores.
 rank_prefix: [numactl, -m, 4-7, -N, 4-7]
+
+# Sections 3.4.5, 3.4.7 and 8.6 of the guide. The first three keep storage nodes from going down.
+rules:
+  nodes_per_file: 7000
+  processes_per_file: 28000
+  writers_per_folder: 1000
+  entries_per_folder: 100000
+  open_files_per_node: 1024
+  stripes: 24
+  quota_gib: 5120                     # of a whole group, unless it applies for more
+  quota_files: 1500000
+
+groups:
+  # Every new account has it. It is free, and works from the home folder (section 5.20).
+  trial:
+    queues: [spot-small, spot-large]
+    required: [group]
+    pjsub_options: [--no-check-directory]
+    rules: {quota_gib: 20, quota_files: 200000}

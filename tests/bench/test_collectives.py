@@ -48,7 +48,7 @@ def test_local_ranks_time_each_schedule_beside_the_native_one():
 @pytest.mark.full
 def test_under_mpiexec_one_rank_reports():
     done = mpiexec(2, "-m", "fugaku_llm", "bench", "collectives", "--sizes", "4K")
-    assert done.stdout.count("tofu collectives over MPI") == 1, done.stderr
+    assert done.stdout.count("tofu collectives over shared memory") == 1, done.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+from tests.cluster.driving import local_losses
 from tests.cluster.site import pjm
 
-__all__ = ["pjm"]
+__all__ = ["local_losses", "pjm"]

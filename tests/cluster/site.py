@@ -4,12 +4,14 @@ import json
 import os
 import shlex
 import site
+import subprocess
 import sys
 import sysconfig
 import tarfile
 import time
 import venv
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -18,7 +20,7 @@ from tests.collectives.launch import find_tool
 
 _COMMANDS = {
     "login": ("pjsub", "pjstat", "pjdel", "sbatch", "squeue", "sacct", "scancel"),
-    "compute": ("mpiexec", "llio_transfer", "numactl"),
+    "compute": ("mpiexec", "llio_transfer", "numactl", "mpifcc"),
 }
 
 
@@ -67,15 +69,28 @@ class StandIn:
         (self.state / "event").replace(self.state / f"{job['jid']}.event")
 
 
-def _pack_environment(archive):
+def borrowing_environment(folder):
     """A second interpreter, which borrows this one's packages."""
-    folder = archive.with_suffix("")
     venv.create(folder, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
     lines = (f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages())
     (packages / "borrowed.pth").write_text("".join(lines))
+    return folder
+
+
+def _pack_environment(archive):
     with tarfile.open(archive, "w") as tar:
-        tar.add(folder, ".")
+        tar.add(borrowing_environment(archive.with_suffix("")), ".")
+
+
+@cache
+def build_shim(folder):
+    library = folder / "shim.so"
+    source = Path(__file__).with_name("shim.c")
+    subprocess.run(
+        [find_tool("gcc"), "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True
+    )
+    return str(library)
 
 
 @pytest.fixture
@@ -85,6 +100,11 @@ def pjm(tmp_path, tmp_path_factory, monkeypatch):
         pytest.skip("needs Linux")
     stand_in = StandIn(tmp_path_factory.mktemp("pjm"))
     stand_in.configure(data_area=str(tmp_path), mpiexec=find_tool("mpiexec"), most_jobs=100)
+    shim = build_shim(tmp_path_factory.getbasetemp())
+    stand_in.configure(home=str(stand_in.state / "home"), shim=shim)
+    # At a real site the driver has the same home, and has made Snakemake's folder there.
+    for folder in ("home/.cache/snakemake/snakemake/source-cache", "locks"):
+        (stand_in.state / folder).mkdir(parents=True)
     program = [sys.executable, "-IS", Path(__file__).with_name("stand_in.py"), stand_in.state]
     for place, commands in _COMMANDS.items():
         (stand_in.state / place).mkdir()
@@ -95,6 +115,7 @@ def pjm(tmp_path, tmp_path_factory, monkeypatch):
     _pack_environment(Path(stand_in.settings["environment"]))
     monkeypatch.setenv("PATH", f"{stand_in.state / 'login'}{os.pathsep}{os.environ['PATH']}")
     yield stand_in
+    (stand_in.state / "prologue").unlink(missing_ok=True)
     for job in stand_in.living():
         stand_in.send(job, "delete")
     wait_for(lambda: not stand_in.living(), 30)

@@ -3,7 +3,9 @@
 `stand_in.py STATE COMMAND ARGUMENT...` acts as COMMAND. Jobs really run, on this host: in a clean
 environment, under their time limit, and through a real MPI. Files in the folder STATE steer it:
 
-    site.json     the data area, the real mpiexec, and the most jobs that a user may have
+    site.json     the data area, the home folder, the real MPI, and the limits (see limits.py)
+    errors        codes, one a line, with which the next calls of pjsub fail
+    prologue      while it exists, jobs stay in their prologue, where pjdel is refused
     outage        while it exists, pjstat fails
     mute          the next pjsub accepts its job and then fails
     paused        while it exists, no job starts
@@ -25,6 +27,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).parent))
+from limits import Watch, family
+
 STATE = Path(sys.argv[1])
 SITE = json.loads((STATE / "site.json").read_text())
 
@@ -35,6 +40,20 @@ GROUPS = {
     "spot-small": (1, 384, 4),
     "spot-large": (385, 12288, 4),
     "ppu2023": (385, 82944, 165),
+}
+ERRORS = {
+    59: "rscgrp=small does not accept jobs now.",
+    68: "The system was reconfigured. Submit the job again.",
+    72: "Job exceeded the accept limit: ru-accept.",
+    73: "The value is out of range.",
+    74: "The default value is invalid.",
+    76: "The custom resource is invalid.",
+    77: "Too many custom resources.",
+    79: "The job violates this site's own check.",
+    89: "The function is not supported.",
+    90: "Daemon is not present.",
+    91: "Internal error.",
+    93: "This node is neither a login node nor a management node.",
 }
 # Hours, CPUs, GiB, jobs of a user.
 PARTITIONS = {"mem1": (3, 224, 5001, 5), "mem2": (24, 56, 1500, 1), "gpu1": (3, 72, 181, 5)}
@@ -117,7 +136,13 @@ def pjsub_options(words):
     keys = {
         "-L": {"node", "rscgrp", "elapse", "freq", "eco_state", "retention_state", "proc-openfd"},
         "--mpi": {"proc", "max-proc-per-node"},
-        "--llio": {"localtmp-size", "sharedtmp-size", "sio-read-cache", "async-close"},
+        "--llio": {
+            "localtmp-size",
+            "sharedtmp-size",
+            "sio-read-cache",
+            "async-close",
+            "stripe-count",
+        },
     }
     words = iter(words)
     for option in words:
@@ -165,11 +190,19 @@ def check_range(name, value, least, most):
 
 
 def pjsub(words):
-    if not Path.cwd().is_relative_to(SITE["data_area"]):
+    errors = STATE / "errors"
+    if errors.exists() and (codes := errors.read_text().split()):
+        errors.write_text("\n".join(codes[1:]))
+        refuse(int(codes[0]), ERRORS[int(codes[0])])
+    # In a script this option is unknown.
+    unchecked = "--no-check-directory" in words
+    words = [word for word in words if word != "--no-check-directory"]
+    if not (unchecked or Path.cwd().is_relative_to(SITE["data_area"])):
         fail(f"The current directory is not a data area. (directory: {Path.cwd()})")
     path = Path(words[-1])
     script = path.read_bytes()
     job = pjsub_options(directives(script, "#PJM") + words[:-1])
+    trial = job.get("-g") == "trial"
     limits, name = job["-L"], job.get("-N", path.name)
     if not (re.fullmatch(NAME, name) and re.fullmatch(NAME, path.name)):
         refuse(1, f"Unknown option or no option argument: {name}.")
@@ -177,23 +210,27 @@ def pjsub(words):
         refuse(71, "Group not authorized to submit a job: group(59999)")
     if (group := limits.get("rscgrp", "small")) not in GROUPS:
         refuse(58, f"rscgrp={group} does not exist.")
+    if trial and not (group.startswith("spot-") and Path.cwd().is_relative_to(SITE["home"])):
+        refuse(79, "The group trial works from the home directory, in the spot groups.")
     shape = allocated_shape(limits.get("node", "1"), group)
     seconds = seconds_in(limits.get("elapse", "60"))
     per_node = int(job["--mpi"].get("max-proc-per-node", 1))
     check_range("node", math.prod(shape), *GROUPS[group][:2])
     check_range("elapse", seconds, 60, 3600 * GROUPS[group][2])
     check_range("max-proc-per-node", per_node, 1, 48)
-    volumes = job["-x"].get("PJM_LLIO_GFSCACHE", "")
+    volumes = job["-x"].get("PJM_LLIO_GFSCACHE", "/vol0004" * trial)
     if (
         not re.fullmatch(r"/vol000[2-6](:/vol000[2-6])*", volumes)
         or limits.get("freq", "2200") not in ("2000", "2200")
         or limits.get("eco_state", "2") not in ("0", "1", "2")
+        or limits.get("retention_state", "1") not in ("0", "1")
+        or not 1 <= int(job["--llio"].get("stripe-count", 24)) <= 24
         or ("--restart" in job and "--norestart" in job)
         or int(job["--llio"].get("localtmp-size", "0Gi").removesuffix("Gi")) > 87
     ):
         refuse(1, "Unknown option or no option argument: -x, -L or --llio.")
     if sum(not other["ended"] for other in jobs("pjm")) >= SITE["most_jobs"]:
-        refuse(72, "Job exceeded the accept limit: ru-accept.")
+        refuse(72, ERRORS[72])
     job |= {"jnam": name, "rscg": group, "shape": shape, "seconds": seconds, "per_node": per_node}
     number = accept(job, script)
     if (STATE / "mute").exists():
@@ -237,7 +274,11 @@ def send(number, event):
 def pjdel(words):
     known, failed = {str(job["jid"]): job for job in jobs("pjm")}, False
     for number in words:
-        if number in known and not known[number]["ended"]:
+        if number in known and known[number]["st"] == "RNP":
+            state = "is not in the state that pjdel can be accepted"
+            print(f"[ERR.] PJM 0113 pjdel Job {number} {state}.", file=sys.stderr)
+            failed = True
+        elif number in known and not known[number]["ended"]:
             send(number, "delete")
             print(f"[INFO] PJM 0100 pjdel Accepted job {number}.")
         else:
@@ -311,7 +352,10 @@ def environment_of(job):
         local.mkdir()
     return {
         "PATH": f"{STATE / 'compute'}:/usr/bin:/bin",
-        "HOME": str(STATE),
+        "HOME": SITE["home"],
+        "TMPDIR": SITE["home"],
+        "LD_PRELOAD": SITE["shim"],
+        "SHIM_FLOCK": str(STATE / "locks"),
         "PJM_JOBID": str(job["jid"]),
         "PJM_JOBNAME": job["jnam"],
         "PJM_O_WORKDIR": job["folder"],
@@ -325,15 +369,7 @@ def environment_of(job):
 
 
 def signal_job(number):
-    """Every process of the job. Orphans too: they are handed to this process."""
-    parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            parents[int(stat.parent.name)] = int(stat.read_text().rpartition(")")[2].split()[1])
-    family = [os.getpid()]
-    for member in family:
-        family += [child for child, parent in parents.items() if parent == member]
-    for member in family[1:]:
+    for member in family():
         with suppress(ProcessLookupError):
             os.kill(member, number)
 
@@ -345,11 +381,21 @@ def run(words):
         "limit": ("EXT", 11, "ELAPSE LIMIT EXCEEDED"),
         "fault": ("EXT", 20, "NODE DOWN"),
         "delete": ("CCL", 1, "-"),
+        "memory": ("EXT", 12, "MEMORY LIMIT EXCEEDED"),
+        "quota": ("EXT", 13, "DISK QUOTA EXCEEDED"),
+        # The real site has no code for these two: it fails a call, or loses a storage node.
+        "open files": ("EXT", 13, "TOO MANY OPEN FILES"),
+        "home": ("EXT", 13, "WROTE IN THE HOME"),
     }
     while (STATE / "paused").exists():
         if event_file.exists():
             return save(job, st="CCL", pc=1, ended=time.time())
         time.sleep(0.05)
+    if (STATE / "prologue").exists():
+        save(job, st="RNP")
+    while (STATE / "prologue").exists():
+        time.sleep(0.05)
+    watch = Watch(job, SITE) if job["kind"] == "pjm" else None
     set_child_subreaper = 36
     ctypes.CDLL(None).prctl(set_child_subreaper, 1)
     try:
@@ -367,8 +413,11 @@ def run(words):
     while script.poll() is None and event is None:
         time.sleep(0.05)
         event = "limit" if time.time() > limit else None
+        event = event or (watch and watch.breach())
         if event_file.exists():
             event = event_file.read_text()
+    event = event or (watch and watch.breach(last=True))
+    job["peaks"] = watch and watch.peaks
     if event == "limit":
         signal_job(signal.SIGXCPU)
         with suppress(subprocess.TimeoutExpired):
@@ -423,13 +472,21 @@ def mpiexec(words):
 
 
 def llio_transfer(words):
-    purge = words[0] == "--purge"
+    purge, words = words[0] == "--purge", [word for word in words if word != "--sync"]
     sent = STATE / f"{os.environ['PJM_JOBID']}.sent"
     for path in words[purge:]:
         if not Path(path).is_file() or (purge and path not in sent.read_text().splitlines()):
             fail(f"[ERR.] LLIO llio_transfer Cannot use {path}.")
     if not purge:
         sent.write_text("\n".join(words))
+
+
+def mpifcc(words):
+    """Fujitsu's own options go, and the real MPI's compiler does the rest."""
+    real = str(Path(SITE["mpiexec"]).with_name("mpicc"))
+    headers = Path(__file__).parents[1] / "collectives" / "fjmpi"
+    rest = [word for word in words if not word.startswith(("-N", "-K"))]
+    os.execv(real, [real, f"-I{headers}", *rest])
 
 
 def numactl(words):

@@ -9,6 +9,7 @@ from fugaku_llm.cluster.machine import GIB, load_machine
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.site import SiteSettings
+from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.errors import UserError
 
 FUGAKU = load_machine(SiteSettings())
@@ -43,7 +44,12 @@ def test_a_job_goes_where_its_memory_and_hours_fit(gib, hours, queue):
 )
 def test_training_that_fits_no_queue_is_refused(site, data, threads, message):
     with pytest.raises(UserError, match=message):
-        allocate_training(FUGAKU, SiteSettings(**site), ParallelSettings(data=data), threads)
+        allocate_training(
+            FUGAKU,
+            SiteSettings(**site),
+            ParallelSettings(data=data),
+            TrainSettings(threads=threads),
+        )
 
 
 def test_another_site_is_another_table(tmp_path):
@@ -51,7 +57,9 @@ def test_another_site_is_another_table(tmp_path):
     text = "name: Other\nnodes: {compute: {cores: 8, memory_gib: 16}}\nqueues:\n"
     table.write_text(text + "  - {name: regular, max_nodes: 64, hours: 48}\n")
     site = SiteSettings(machine=str(table))
-    found = allocate_training(load_machine(site), site, ParallelSettings(data=12), 4)
+    found = allocate_training(
+        load_machine(site), site, ParallelSettings(data=12), TrainSettings(threads=4)
+    )
     assert (found.queue.name, found.node_option, found.seconds) == ("regular", "6", 48 * 3600)
     table.write_text(text + "  - {name: regular, huors: 48}\n")
     with pytest.raises(UserError, match=r"other.yaml: queues\[0\].huors: .*'hours'"):

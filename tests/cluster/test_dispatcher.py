@@ -8,10 +8,10 @@ from fugaku_llm.cluster.allocation import allocate
 from fugaku_llm.cluster.dispatcher import Dispatcher
 from fugaku_llm.cluster.ledger import JOBS, read_ledger
 from fugaku_llm.cluster.machine import load_machine
-from fugaku_llm.cluster.scheduler import Ending, Full, NoAnswer, Status
 from fugaku_llm.cluster.task import Task
 from fugaku_llm.config.site import SiteSettings
 from fugaku_llm.errors import UserError
+from fugaku_llm.schedulers.base import Ending, Full, NoAnswer, Outage, Status
 
 SITE = SiteSettings(group="hp250000")
 MACHINE = load_machine(SITE)
@@ -25,7 +25,10 @@ class Cluster:
         self.restart()
 
     def restart(self):
-        self.driver = Dispatcher(MACHINE, SITE, {"pjm": self}, lambda: self.seconds)
+        self.driver = Dispatcher(MACHINE, SITE, {"pjm": self}, lambda: self.seconds, self.sleep)
+
+    def sleep(self, seconds):
+        self.seconds += seconds
 
     def submit(self, script):
         if self.full:
@@ -46,6 +49,8 @@ class Cluster:
         return {name: str(number) for number, name in enumerate(self.names, 1)}
 
     def cancel(self, ids):
+        if self.down:
+            raise NoAnswer("down")
         self.cancelled += ids
 
     def wait(self, minutes=2):
@@ -197,3 +202,36 @@ def test_a_damaged_ledger_is_named(cluster):
     (JOBS / "ledger" / f"{cluster.names[0]}.json").write_text("{")
     with pytest.raises(UserError, match=f"job named {cluster.names[0]} cannot be followed"):
         cluster.restart()
+
+
+def test_fewer_than_a_thousand_tasks_write_at_a_time(cluster):
+    started(cluster, *(task(str(number), per_job=48) for number in range(2157)))
+    assert sum(len(entry.keys) for entry in read_ledger()) == 960
+    assert len(cluster.end("success")) == 48 and len(cluster.names) == 21
+
+
+def test_a_job_that_cannot_be_cancelled_is_named(cluster, caplog):
+    started(cluster)
+    cluster.down = True
+    cluster.driver.cancel()
+    assert "Cancel it yourself: pjdel 1" in caplog.text
+
+
+def test_a_job_whose_id_was_never_heard_is_cancelled_too(cluster):
+    cluster.mute = cluster.down = True
+    started(cluster)
+    cluster.down = False
+    cluster.driver.cancel()
+    assert cluster.cancelled == ["1"]
+
+
+def test_an_outage_of_pjsub_alone_is_waited_out_and_then_named(cluster):
+    def submit(script):
+        raise Outage("PJM 0091")
+
+    cluster.submit = submit
+    started(cluster)
+    assert cluster.wait(300) == []
+    cluster.seconds += 73 * 3600
+    with pytest.raises(UserError, match=r"site\.outage_hours.*PJM 0091"):
+        cluster.wait(40)

@@ -7,14 +7,15 @@ from pathlib import Path
 import pytest
 
 from fugaku_llm.cluster.allocation import allocate
-from fugaku_llm.cluster.dispatcher import Dispatcher, run_once
+from fugaku_llm.cluster.dispatcher import Dispatcher
 from fugaku_llm.cluster.machine import GIB, load_machine
-from fugaku_llm.cluster.pjm import read_statuses
-from fugaku_llm.cluster.scheduler import NoAnswer
 from fugaku_llm.cluster.script import check_site
+from fugaku_llm.cluster.single_job import run_job
 from fugaku_llm.cluster.task import Task
 from fugaku_llm.config.site import SiteSettings
 from fugaku_llm.errors import UserError
+from fugaku_llm.schedulers.base import NoAnswer
+from fugaku_llm.schedulers.pjm import read_statuses
 from fugaku_llm.train.save_timer import deadline_of
 from tests.cluster.site import wait_for
 
@@ -97,13 +98,13 @@ def test_packs_wait_for_a_full_queue_and_survive_a_lost_answer(pjm, workdir):
     assert sorted(job["rscg"] for job in pjm.jobs()) == ["mem1", "small", "small"]
 
 
-def test_a_rank_runs_in_the_staged_environment_and_knows_its_deadline(pjm, workdir, monkeypatch):
+def test_a_job_runs_in_the_staged_environment_and_knows_its_deadline(pjm, workdir, monkeypatch):
     monkeypatch.setenv("LOGIN_ONLY", "1")
     code = "import os, sys; print(sys.prefix, 'LOGIN_ONLY' in os.environ, *sys.argv[1:], sep='|')"
     code += "; print(os.environ['FUGAKU_LLM_JOB_END'])"
     word, site, started = 'it\'s "$HOME" `id`', SiteSettings(**pjm.settings), int(time.time())
-    output = run_once(FUGAKU, site, name="probe", arguments=["-c", code, word], hours=1)
-    line, end = output.splitlines()
+    run_job(FUGAKU, site, name="probe", arguments=["-c", code, word], hours=1)
+    line, end = Path(pjm.jobs()[0]["-o"]).read_text().splitlines()
     assert line.endswith(f".local/environment|False|{word}")
     monkeypatch.setenv("FUGAKU_LLM_JOB_END", end)
     assert started <= deadline_of(None) - 3600 <= time.time()

@@ -6,8 +6,8 @@ from itertools import product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fugaku_llm.cluster.pjm import read_statuses
-from fugaku_llm.cluster.scheduler import NoAnswer
+from fugaku_llm.schedulers.base import NoAnswer
+from fugaku_llm.schedulers.pjm import read_statuses
 
 HEADER = "JOB_ID JOB_NAME ST EC PC SN REASON"
 WORDS = [*HEADER.split(), "EXT", "RUN", "CCL", "ERR", "0", "1", "11", "-", "²", "٣", "9" * 5000]

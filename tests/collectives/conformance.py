@@ -1,6 +1,6 @@
 """What DeepSpeed asks of a backend, checked on one rank against serial arithmetic.
 
-Run under mpiexec as `python -m tests.collectives.conformance COLLECTIVES [SHAPE]`.
+Run under mpiexec as `python -m tests.collectives.conformance COLLECTIVES TRANSPORT [SHAPE]`.
 """
 
 import functools
@@ -72,6 +72,11 @@ def check_other_forms(group, ranks):
     whole = values(rank, shape).repeat(len(ranks), 1)
     dist.all_gather_single(whole, whole[member], group)
     assert torch.equal(whole, everyone)
+
+    wholes = [values(rank, (len(ranks), length)) for length in (70_001, 3)]
+    works = [dist.reduce_scatter_single(w[member], w, group=group, async_op=True) for w in wholes]
+    for work, whole in zip(works[::-1], wholes[::-1], strict=True):
+        assert work.wait() and torch.equal(whole[member], serial(ranks, whole.shape)[member])
 
     part = torch.zeros(shape)
     dist.reduce_scatter(part, list(values(rank, stacked)), group=group)
@@ -157,10 +162,10 @@ if __name__ == "__main__":
         rank=world.rank,
         world_size=world.size,
         collectives=sys.argv[1],
-        transport="mpi",
+        transport=sys.argv[2],
         store=None,
         timeout_seconds=120,
-        shape=sys.argv[2] if sys.argv[2:] else None,
+        shape=sys.argv[3] if sys.argv[3:] else None,
     )
     check_everything(same_bits=sys.argv[1] == "tofu")
     backend.stop()

@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -25,3 +26,10 @@ def mpiexec(ranks, *arguments, **environment):
         text=True,
         timeout=600,
     )
+
+
+def use_mpiexec(monkeypatch):
+    """For `parallel.launcher`, with ranks that can import the tests."""
+    pytest.importorskip("mpi4py")
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY), prepend=os.pathsep)
+    return shlex.quote(find_tool("mpiexec")) + " -n {ranks}"

@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from fugaku_llm.bench.collectives.forks import fork_ranks
 from fugaku_llm.collectives import backend
-from fugaku_llm.collectives.transports import PeerError
+from fugaku_llm.collectives.transports.base import PeerError
 from fugaku_llm.errors import UserError
 from tests.collectives.conformance import check_everything
 from tests.collectives.launch import REPOSITORY, mpiexec
@@ -19,25 +19,34 @@ def start(rank, size, store, **changes):
     return backend.start(rank=rank, world_size=size, store=store, **options)
 
 
+@pytest.mark.parametrize(("transport", "name"), [("gloo", "Gloo"), ("auto", "shared memory")])
 @pytest.mark.parametrize(
-    ("size", "shape", "where"),
-    [(1, None, "ranks in a ring"), (3, None, "ranks in a ring"), (6, "3x2", "3x2 torus")],
+    ("size", "shape", "where"), [(3, None, "ranks in a ring"), (6, "3x2", "3x2 torus")]
 )
-def test_everything_deepspeed_asks_works_over_gloo(size, shape, where):
+def test_everything_deepspeed_asks_works_on_one_host(size, shape, where, transport, name):
     def work(rank, store):
-        description = start(rank, size, store, shape=shape)
+        description = start(rank, size, store, shape=shape, transport=transport)
         check_everything()
         backend.stop()
         return description
 
-    assert all(f"over Gloo, {where}" in line for line in fork_ranks(size, work))
+    assert all(f"over {name}, {where}" in line for line in fork_ranks(size, work))
+
+
+def test_and_on_one_rank():
+    def work(rank, store):
+        start(rank, 1, store, transport="auto")
+        check_everything()
+        return dist.get_backend()
+
+    assert fork_ranks(1, work) == ["tofu"]
 
 
 @pytest.mark.parametrize(
     ("arguments", "description"),
     [
-        (["tofu", "3"], "over MPI, 3 torus from the declared shape"),
-        pytest.param(["native"], "MPI's own", marks=pytest.mark.full),
+        (["tofu", "mpi", "3"], "over MPI, 3 torus from the declared shape"),
+        pytest.param(["native", "mpi"], "MPI's own", marks=pytest.mark.full),
     ],
 )
 def test_everything_deepspeed_asks_works_over_mpi(arguments, description):
@@ -52,8 +61,9 @@ def test_a_process_can_start_again_and_keeps_no_thread_or_socket():
 
     def work(rank, store):
         before, names = held(), []
-        for run, collectives in enumerate(["tofu", "native", "tofu"]):
-            start(rank, 2, dist.PrefixStore(str(run), store), collectives=collectives)
+        for run, changes in enumerate([{}, {"collectives": "native"}, {"transport": "shm"}]):
+            start(rank, 2, dist.PrefixStore(str(run), store), **changes)
+            dist.all_reduce(torch.ones(1 << 20), async_op=True).wait()
             dist.barrier()
             names.append(dist.get_backend())
             backend.stop()
@@ -85,11 +95,12 @@ def test_a_shape_that_does_not_fit_is_refused_on_every_rank():
 
 @pytest.mark.parametrize(
     ("closes", "seconds", "message"),
-    [(True, 120, "Rank 2 closed its connection"), (False, 5, "Rank 2 did not answer within 5 s")],
+    [(True, 120, "Rank 2 closed its connection"), (False, 3, "Rank 2 did not answer within 3 s")],
 )
-def test_a_lost_peer_is_named_by_its_global_rank(closes, seconds, message):
+@pytest.mark.parametrize("transport", ["gloo", "shm"])
+def test_a_lost_peer_is_named_by_its_global_rank(closes, seconds, message, transport):
     def work(rank, store):
-        start(rank, 3, store, timeout_seconds=seconds)
+        start(rank, 3, store, timeout_seconds=seconds, transport=transport)
         pair = dist.new_group([1, 2])
         dist.barrier()
         if rank == 1:
@@ -105,19 +116,23 @@ def test_a_lost_peer_is_named_by_its_global_rank(closes, seconds, message):
 
 
 @pytest.mark.full
-def test_under_mpi_a_silent_peer_is_named_and_the_job_ends():
+@pytest.mark.parametrize(
+    ("collectives", "message"),
+    [("tofu", "Rank 1 did not answer within 2 s"), ("native", "Rank 0 has waited 2 s in one of")],
+)
+def test_under_mpi_a_silent_peer_ends_the_job(collectives, message):
     script = """if True:
-        import time, torch
+        import sys, time, torch
         from fugaku_llm.collectives import backend, mpi
         rank = mpi.load_mpi().COMM_WORLD.rank
-        backend.start(rank=rank, world_size=2, collectives="tofu", transport="mpi", store=None,
-                      timeout_seconds=2)
+        backend.start(rank=rank, world_size=2, collectives=sys.argv[1], transport="mpi",
+                      store=None, timeout_seconds=2)
         time.sleep(700 * rank)  # Longer than the test waits for mpiexec.
         torch.distributed.barrier()
     """
-    done = mpiexec(2, "-c", script)
+    done = mpiexec(2, "-c", script, collectives)
     assert done.returncode != 0
-    assert "Rank 1 did not answer within 2 s" in done.stderr
+    assert message in done.stderr
 
 
 def test_planning_needs_no_torch_and_importing_the_backend_starts_nothing():

@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,9 +13,9 @@ import torch
 
 from fugaku_llm.collectives.cost import TOFU
 from fugaku_llm.collectives.executor import Executor
-from fugaku_llm.collectives.runner import PythonRunner
 from fugaku_llm.collectives.schedules import ALGORITHMS
 from fugaku_llm.collectives.topology import Grid
+from fugaku_llm.collectives.transports.posting import PostingRunner
 
 GRID = Grid(np.array([4, 0, 7, 2, 9, 11, 1, 3, 10, 5, 8, 6]).reshape(3, 2, 2))
 RANKS = [100 + 3 * member for member in range(GRID.size)]
@@ -35,27 +36,24 @@ class MemoryTransport:
         self.rank, self._mailboxes = rank, mailboxes
         self.events = []
 
-    def view(self, flat):
-        return flat
+    def send(self, flat, peer, tag):
+        self.events.append(("send", flat.nbytes))
+        self._mailboxes[self.rank, peer].put(flat.clone())
+        return SimpleNamespace(wait=lambda: None)
 
-    def send(self, view, peer, tag):
-        self.events.append(("send", view.nbytes))
-        self._mailboxes[self.rank, peer].put(view.clone())
+    def receive(self, flat, peer, tag):
+        def wait():
+            self.events.append(("wait", 0))
+            flat.copy_(self._mailboxes[peer, self.rank].get(timeout=60))
 
-    def receive(self, view, peer, tag):
-        return view, self._mailboxes[peer, self.rank]
-
-    def wait(self, requests):
-        self.events.append(("wait", 0))
-        for view, mailbox in filter(None, requests):
-            view.copy_(mailbox.get(timeout=60))
+        return SimpleNamespace(wait=wait)
 
 
 def on_every_member(algorithm, work, grid=GRID):
     mailboxes = Mailboxes()
     transports = [MemoryTransport(rank, mailboxes) for rank in RANKS[: grid.size]]
     executors = [
-        Executor(PythonRunner(t, 0), RANKS[: grid.size], t.rank, grid, SHORT_MESSAGES, algorithm)
+        Executor(PostingRunner(t, 0), RANKS[: grid.size], t.rank, grid, SHORT_MESSAGES, algorithm)
         for t in transports
     ]
     with ThreadPoolExecutor(grid.size) as pool:
@@ -98,6 +96,18 @@ def test_reduce_scatter_then_all_gather(algorithm, block, slab, monkeypatch):
     total = wholes.sum(0)
     on_every_member(algorithm, lambda it, i: it.reduce_scatter(parts[i], wholes[i], "SUM"))
     assert torch.equal(parts.flatten(), total)
+    on_every_member(algorithm, lambda it, i: it.all_gather(wholes[i], parts[i]))
+    assert torch.equal(wholes, total.expand_as(wholes))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS["reduce_scatter"])
+def test_long_blocks_are_summed_and_gathered_where_they_lie(algorithm, monkeypatch):
+    monkeypatch.setattr("fugaku_llm.collectives.executor._SHORTEST_PIECE_BYTES", 8)
+    monkeypatch.delattr(Executor, "_slabs")
+    wholes = numbers(GRID.size, GRID.size * 101)
+    total, parts = wholes.sum(0), [whole.view(GRID.size, -1)[i] for i, whole in enumerate(wholes)]
+    on_every_member(algorithm, lambda it, i: it.reduce_scatter(parts[i], wholes[i], "SUM"))
+    assert torch.equal(torch.cat(parts), total)
     on_every_member(algorithm, lambda it, i: it.all_gather(wholes[i], parts[i]))
     assert torch.equal(wholes, total.expand_as(wholes))
 

@@ -82,9 +82,10 @@ def test_replays_agree_with_the_textbook(algorithm, rounds, links):
 def test_the_choice_is_never_far_from_the_best_replay(collective, shape, per_node):
     ranks = np.prod(shape) * per_node
     topology = Topology.declared(shape, ranks)
+    believed = replace(TOFU, message_seconds=TOFU.message_seconds_to_choose_by)
     for block in (4, 4 << 10, 64 << 10, 1 << 20):
         seconds = {
-            algorithm: whole_job(topology, block * ranks, TOFU, algorithm, collective)
+            algorithm: whole_job(topology, block * ranks, believed, algorithm, collective)
             for algorithm in (None, *ALGORITHMS[collective])
         }
         assert seconds[None] <= 1.5 * min(seconds.values()), (block, seconds)

@@ -20,18 +20,19 @@ def member(program, rank, buffer, mail):
         own, aside = buffer[start:stop], scratch[stream, place : place + stop - start]
         if action == actions.SEND:
             mail[rank, peer].append(own.copy())
-        elif action in (actions.RECEIVE, actions.RECEIVE_ASIDE):
-            expected[stream].append(
-                (own if action == actions.RECEIVE else aside, peer, asked[peer])
-            )
-            asked[peer] += 1
         elif action == actions.WAIT:
-            for target, sender, number in expected.pop(stream, []):
+            landing = expected.pop(stream, [])
+            for target, _, sender, number in landing:
                 while len(mail[sender, rank]) <= number:
                     yield
                 target[:] = mail[sender, rank][number]
+            for arrived, total, *_ in landing:
+                total += arrived * (arrived is not total)
         else:
-            own += aside
+            expected[stream].append(
+                (own if action == actions.RECEIVE else aside, own, peer, asked[peer])
+            )
+            asked[peer] += 1
     assert not expected
 
 

@@ -130,3 +130,19 @@ def test_a_file_with_a_link_elsewhere_frees_nothing():
     (a / "file").write_text("12345")
     (b / "file").hardlink_to(a / "file")
     assert bytes_freed([a]) == {a: 0} and sum(bytes_freed([a, b]).values()) == 5
+
+
+def test_intermediate_files_go_only_behind_a_finished_corpus(old):
+    corpus = old.corpus
+    steps = {step.artifact.path for source in corpus.sources for step in source.steps}
+    manifest = corpus.outputs[0].rename("aside")
+    prune("--delete", "--intermediate")
+    assert steps <= stage_folders()
+    manifest.rename(corpus.outputs[0])
+    prune("--delete")
+    assert steps <= stage_folders()
+    prune("--delete", "--intermediate")
+    left = files_of(*stage_folders())
+    assert not steps & stage_folders()
+    mend_store(old, dry_run=False)
+    assert files_of(*stage_folders()) == left and old.train.mixture.finished

@@ -18,6 +18,8 @@ WHILE_LOADING = [
     "workflow.modifier_stack[0].globals",
     "workflow.modifier.path_modifier.replace_prefix",
     "workflow.modifier.rule_proxies._rules['a'].rule",
+    "workflow._localrules",
+    "rule.norun",
     "rule.module_globals",
     "rule.ruleinfo.resources[1]",
     "rule.resources.update",

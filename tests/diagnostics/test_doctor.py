@@ -1,7 +1,9 @@
+import getpass
 import grp
 import io
 import json
 import os
+import socket
 import subprocess
 import tarfile
 from contextlib import suppress
@@ -12,9 +14,16 @@ import yaml
 
 from fugaku_llm.bundle import ROOT
 from fugaku_llm.cli import main
+from fugaku_llm.collectives.transports.utofu import LIBRARY_VARIABLE
+from fugaku_llm.config.site import SiteSettings
 from fugaku_llm.diagnostics.account import check_group, volume_of
 from fugaku_llm.diagnostics.installation import RECORD, Installation, code_digest
-from tests.cluster.site import pjm  # noqa: F401
+from fugaku_llm.diagnostics.smoke.node import largest_error
+from fugaku_llm.diagnostics.smoke.submit import without_personal_data
+from fugaku_llm.diagnostics.smoke.verdicts import is_right
+from fugaku_llm.kernels.library import Library
+from fugaku_llm.planner.calibration import SMOKE_FILE
+from fugaku_llm.store import write_json
 
 ARM_PROGRAM = b"\x7fELF" + bytes(14) + (183).to_bytes(2, "little")
 X86_PROGRAM = b"\x7fELF" + bytes(14) + (62).to_bytes(2, "little")
@@ -138,15 +147,55 @@ def test_this_machine_passes(doctor):
 
 
 @pytest.mark.full
-def test_the_smoke_job_trains_on_a_node(doctor, pjm):  # noqa: F811
-    found = doctor("--smoke", site=pjm.settings)
-    assert found["smoke job"].startswith("ok"), found
-    assert found["interpreter"].startswith("ok: on the node")
-    assert found["training"].startswith("ok: the loss fell")
+def test_the_smoke_job_tries_four_nodes_and_plan_takes_its_file(
+    doctor, pjm, workdir, utofu, capsys
+):
+    setup = [*pjm.settings["setup"], f"export {LIBRARY_VARIABLE}={os.environ[LIBRARY_VARIABLE]}"]
+    setup.append(f"export UTOFU_STANDIN_DIR={utofu}")
+    found = doctor("--smoke", site=pjm.settings | {"setup": setup})
+    for check in ("smoke job", "interpreter", "uTofu", "all-reduce", "training", "checkpoint"):
+        assert found[check].startswith("ok"), found
+    assert "pipeline 2 × data 2 matches" in found["training"] and "(MPI" in found["all-reduce"]
     # Neither MPI nor node is Fugaku's.
     assert found["mpi"].startswith("warning: MPICH")
-    assert found["node"].startswith("warning")
-    assert len(pjm.jobs()) == 1
+    assert found["node"].startswith("warning") and found["topology"].startswith("warning")
+    assert [job["shape"] for job in pjm.jobs()] == [[4]]
+    text = Path("results/smoke.json").read_text()
+    assert str(workdir) not in text and "hp250000" not in text
+    main(["plan", "my.yaml"])
+    assert " ".join(capsys.readouterr().out.split()).count("results/smoke.json") == 2
+
+
+def test_the_kernels_reference_tells_right_from_wrong(monkeypatch):
+    library = Library(1)
+    assert is_right({"format": "fp32", "error": largest_error(library)})
+    gemm = library.gemm
+    monkeypatch.setattr(library, "gemm", lambda a, b: gemm(a, b) * 1.001)
+    assert not is_right({"format": "fp32", "error": largest_error(library)})
+
+
+def test_the_smoke_file_names_no_person_or_place():
+    user, host = getpass.getuser(), socket.gethostname()
+    text = (
+        'Rank 3 on e31-4006c failed:\n  File "/vol0004/o\'brien/Smith, J/a.py", line 3\n'
+        f"{user} of hp250000 on {host} met at 10.4.0.17 and fd00::2, at 61 GFLOP/s"
+    )
+    assert without_personal_data(text, SiteSettings(group="hp250000")) == (
+        'Rank 3 on HOST failed:\n  File "PATH", line 3\n'
+        "USER of GROUP on HOST met at ADDRESS and ADDRESS, at 61 GFLOP/s"
+    )
+
+
+def test_plan_takes_a_smoke_file_only_for_its_own_machine(workdir, capsys):
+    core = {"flops": {"fp32": 5e10, "fp16": 9e10}, "bytes_per_second": 9e9, "call_seconds": 1e-4}
+    link = {"bytes_per_second": 3e9, "message_seconds": 7e-6}
+    write_json(SMOKE_FILE, {"machine": "Fugaku", "nodes": 4, "core": core, "link": link})
+    said = {}
+    for machine in ("fugaku", "slurm"):
+        main(["plan", "--machine", machine, "--json"])
+        said[machine] = " ".join(json.loads(capsys.readouterr().out)["assumptions"])
+    assert "90.0 GFLOP/s in fp16" in said["fugaku"] and "3.00 GB/s" in said["fugaku"]
+    assert "smoke" not in said["slurm"]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fugaku_llm.bundle import ROOT
 from fugaku_llm.config.load import merge
 from tests.docs.pages import commands
 from tests.workflow.project import CONFIG, Project
@@ -36,7 +34,6 @@ def folder(tmp_path_factory):
     """The files that the docs speak of."""
     project = Project.create(tmp_path_factory.mktemp("docs"))
     project.cli("init")
-    shutil.copytree(ROOT / "config/presets", project.folder / "config/presets")
     rows = ({"instruction": f"猫は{n}", "output": "犬"} for n in range(40))
     (project.folder / "talk.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     instruct = {"sources": [{"name": "talk", "path": "talk.jsonl"}], "train": {"steps": 2}}

@@ -109,12 +109,13 @@ def finish_and_forget(run):
 def test_every_layout_optimises_the_same_loss():
     def curves(parallel, **train):
         instruct = {"train": STEPS | train, "parallel": parallel, "pack": True}
-        return finish_and_forget(tuning(model={"dropout": 0.1}, instruct=instruct))[0]
+        return finish_and_forget(tuning(model={"dropout": 0.1, "layers": 3}, instruct=instruct))[0]
 
     whole = curves({}, micro_batch=8, kernels="torch")
     assert list(map(len, whole)) == [4, 4, 1, 1]
     for parallel in (
         {"tensor": 2, "pipeline": 2, "data": 2},
+        {"pipeline": 2, "schedule": "zero_bubble"},
         {"data": 2, "zero": 2},
         {"data": 2, "zero": 3},
     ):

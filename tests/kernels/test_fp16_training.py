@@ -4,6 +4,7 @@ import pytest
 import torch
 from threadpoolctl import threadpool_limits
 
+from fugaku_llm.compiler import compile_library
 from fugaku_llm.config.model import ModelSettings
 from fugaku_llm.kernels import build, native
 from fugaku_llm.kernels.library import Library
@@ -23,7 +24,7 @@ def modelled(tmp_path_factory):
     if "-mavx512fp16" not in flags:
         pytest.skip("the model is fast enough to train with only on AVX512_FP16")
     path = tmp_path_factory.mktemp("fp16") / "model.so"
-    build.compile_library([*flags, "-I", str(build.SOURCES), *map(str, files)], path)
+    compile_library([*flags, "-I", str(build.SOURCES), *map(str, files)], path)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(build, "build", lambda name: path)
         patch.setattr(native, "load", native.load.__wrapped__)

@@ -1,5 +1,6 @@
 """Real ranks, to hold the planner to."""
 
+import itertools
 import statistics
 from dataclasses import dataclass
 
@@ -18,15 +19,15 @@ def workload(layers, hidden, context, vocab_size, dropout=0.0, **settings):
     shape = {key: settings.pop(key) for key in ("family", "kv_heads") if key in settings}
     shape |= {"layers": layers, "hidden": hidden, "heads": hidden // 64, "context": context}
     model = architecture_for(ModelSettings(**shape), vocab_size)
-    train = {key: settings.pop(key) for key in TrainSettings.model_fields if key in settings}
+    keys = TrainSettings.model_fields.keys() - {"schedule"}
+    train = {key: settings.pop(key) for key in keys if key in settings}
     parallel = ParallelSettings(**{"data": 1} | settings)
     return Workload(model, TrainSettings(**train), parallel, dropout)
 
 
-def train_on_noise(work, steps):
-    """In a rank: each step's seconds, and the process's peak resident bytes."""
+def steps_on_noise(work):
+    """In a rank: endless steps."""
     from fugaku_llm.model.weights import RandomWeights
-    from fugaku_llm.train.machine import peak_memory_bytes
     from fugaku_llm.train.trainer import Trainer
 
     model = work.architecture
@@ -37,8 +38,17 @@ def train_on_noise(work, steps):
     def sample(number):
         return np.random.default_rng(number).integers(model.vocab_size, size=model.context + 1)
 
-    seconds = [trainer.step(sample).seconds for _ in range(steps)]
-    return seconds, peak_memory_bytes(trainer.device)
+    return (trainer.step(sample) for _ in itertools.count())
+
+
+def train_on_noise(work, steps):
+    """In a rank: each step's seconds, and the process's peak resident bytes."""
+    import torch
+
+    from fugaku_llm.train.machine import peak_memory_bytes
+
+    seconds = [step.seconds for step in itertools.islice(steps_on_noise(work), steps)]
+    return seconds, peak_memory_bytes(torch.device("cpu"))
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ LAYOUTS = [
     {"micro_batch": 1},
     {"tensor": 2, "dropout": 0.1},
     {"pipeline": 2, "micro_batch": 2, "recompute": [0]},
+    {"pipeline": 2, "micro_batch": 1, "schedule": "interleaved"},
+    {"pipeline": 2, "micro_batch": 1, "schedule": "zero_bubble"},
     {"data": 2},
     {"data": 2, "zero": 2},
     {"data": 2, "zero": 3},
@@ -74,17 +76,25 @@ def test_memory_is_within_15_percent_of_real_ranks(layout):
 
 
 @pytest.mark.full
-def test_memory_is_within_15_percent_of_the_13b_models_largest_rank():
-    work = Workload.of(load_settings([PRESET]))
+@pytest.mark.parametrize(
+    "changes", ["{}", "parallel: {schedule: zero_bubble, chunks: 5, recompute: false}"]
+)
+def test_memory_is_within_15_percent_of_the_13b_models_largest_rank(changes, tmp_path):
+    (extra := tmp_path / "changes.yaml").write_text(changes)
+    work = Workload.of(load_settings([PRESET, extra]))
     planned = rank_memory(work)
     if psutil.virtual_memory().available < 1.2 * planned.total:
         pytest.skip(f"needs {1.2 * planned.total / 1e9:.0f} GB of free memory")
     stage = next(stage for stage in work.stages if stage_memory(work, stage) == planned)
+
+    def needs_as_much(count):
+        train = work.train.model_copy(update={"global_batch": count * work.parallel.data})
+        shorter = replace(work, train=train)
+        return stage_memory(shorter, shorter.stages[stage.number]).total >= 0.99 * planned.total
+
     # Further micro-batches only take the place of earlier ones.
-    batch = stage.in_flight * work.parallel.data
-    shorter = replace(work, train=work.train.model_copy(update={"global_batch": batch}))
-    assert stage_memory(shorter, shorter.stages[stage.number]) == planned
-    command = ["-m", "tests.planner.lone_rank", PRESET, str(stage.number), str(stage.in_flight)]
+    count = next(filter(needs_as_much, range(1, work.micro_batches + 1)))
+    command = ["-m", "tests.planner.lone_rank", str(stage.number), str(count), PRESET, extra]
     output = subprocess.check_output([sys.executable, *command], cwd=ROOT, text=True)
     peak = int(output.split()[-1])
     print(f"stage {stage.number}: planned {planned.total:,} bytes, measured {peak:,}")

@@ -21,8 +21,10 @@ from fugaku_llm.planner.hardware import Hardware
 from fugaku_llm.planner.memory import rank_memory
 from fugaku_llm.planner.search import HEADROOM, rank_layouts
 from fugaku_llm.planner.step import step_time
+from fugaku_llm.planner.workload import Workload
 from fugaku_llm.train.engine.workarounds import deepspeed
 from tests.planner.measure import workload
+from tests.planner.test_memory import PRESET
 
 # One core a node, on which only products take time.
 BARE = Hardware("bare", 1, 2**40, Core(1e11, 1e30, 0.0), "", Fabric(1e30, 0.0), "")
@@ -178,3 +180,33 @@ def test_a_measurement_counts_only_for_its_own_format(tmp_path):
     assert step_time(work, calibrated(tmp_path, work, content)).total == pytest.approx(3.0)
     with pytest.raises(UserError, match="--precision fp32"):
         calibrated(tmp_path, work, content | {"rows": rows[:1]})
+
+
+@pytest.mark.parametrize("schedule", ["interleaved", "zero_bubble"])
+@pytest.mark.parametrize(("pipeline", "layers"), [(4, 24), (8, 40)])
+def test_a_few_micro_batches_stand_for_many(schedule, pipeline, layers, monkeypatch):
+    work = workload(
+        layers,
+        2048,
+        2048,
+        50_000,
+        pipeline=pipeline,
+        schedule=schedule,
+        global_batch=64,
+        micro_batch=1,
+    )
+    short = rank_memory(work).activations, step_time(work, BARE).total
+    monkeypatch.setattr(type(work), "played_micro_batches", 64)
+    whole = replace(work)
+    assert short == pytest.approx(
+        (rank_memory(whole).activations, step_time(whole, BARE).total), rel=0.05
+    )
+
+
+def test_the_13b_model_has_a_step_of_ten_seconds_that_fits():
+    changes = {"parallel": {"schedule": "zero_bubble", "chunks": 5, "recompute": False}}
+    settings = load_settings([PRESET], changes)
+    work = Workload.of(settings)
+    hardware = Hardware.of(choose_machine(settings, "fugaku"), work)
+    assert hardware.nodes(work) == 13_824 and step_time(work, hardware).total <= 10
+    assert HEADROOM * rank_memory(work).total <= hardware.memory_bytes

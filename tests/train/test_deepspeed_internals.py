@@ -23,8 +23,12 @@ OPTIMIZER = {
 }
 # Setting or overriding a name that has gone would fail silently.
 SET_OR_OVERRIDDEN = {
-    "PipelineEngine": ["pipeline_enable_backward_allreduce"],
-    "PipelineModule": ["_partition_layers", "_set_bounds", "get_tied_weights_and_groups"],
+    "PipelineEngine": [
+        *("pipeline_enable_backward_allreduce", "_exec_schedule", "_running_engine_backward"),
+        *("_train_schedule", "_inference_schedule", "_loss_stage_global_rank", "is_last_stage"),
+        *("_backward_prologue_per_tensor", "fwd_outputs", "total_loss"),
+    ],
+    "PipelineModule": ["_partition_layers", "_set_bounds"],
     "runtime.zero.stage_1_and_2.DeepSpeedZeroOptimizer": ["_hp_mapping"],
     "runtime.fp16.loss_scaler.DynamicLossScaler": ["raise_error_at_min_scale"],
     "runtime.utils": ["tensor_model_parallel", "ds_pipe_replicated"],

@@ -97,9 +97,12 @@ def test_the_check_notices_a_missing_all_reduce():
     assert not launch(WithoutGradientSums(trial), trial.train, trial.parallel)["passed"]
 
 
-@pytest.mark.parametrize(("launcher", "transport"), [("mpiexec", "MPI"), ("torchrun", "Gloo")])
-def test_under_a_real_launcher(workdir, launcher, transport):
+@pytest.mark.parametrize(
+    ("launcher", "transport", "name"),
+    [("mpiexec", "mpi", "MPI"), ("torchrun", "auto", "shared memory")],
+)
+def test_under_a_real_launcher(workdir, launcher, transport, name):
     if not (Path(sys.executable).with_name(launcher).exists() or shutil.which(launcher)):
         pytest.skip(f"needs {launcher}")
-    result = check(ParallelSettings(data=2, launcher=launcher))
-    assert f"over {transport}" in result["collectives"]
+    result = check(ParallelSettings(data=2, launcher=launcher, transport=transport))
+    assert f"over {name}" in result["collectives"]

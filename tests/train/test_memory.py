@@ -35,7 +35,7 @@ def one_sample_each(parallel):
 
 def theory(parallel):
     """Bytes for each parameter of the whole model: what every copy holds, and what they share."""
-    held, shared = {1: (8, 12), 2: (4, 16), 3: (0, 20)}[parallel.zero]
+    held, shared = {1: (8, 8), 2: (4, 16), 3: (0, 20)}[parallel.zero]
     state = 16 if parallel.data == 1 else held + shared / parallel.data
     return state / (parallel.tensor * parallel.pipeline)
 

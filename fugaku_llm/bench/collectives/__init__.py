@@ -4,12 +4,14 @@ import argparse
 import math
 import re
 import statistics
+from typing import get_args
 
 import pandas as pd
 
 from fugaku_llm.bench.result import BenchResult
 from fugaku_llm.collectives.topology import Topology
 from fugaku_llm.collectives.torus import parse_shape
+from fugaku_llm.config.parallel import TransportName
 from fugaku_llm.errors import UserError
 
 _MIB = 1 << 20
@@ -34,6 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--ranks", type=int, default=2, help="ranks to start when no launcher has (default: 2)"
     )
     parser.add_argument(
+        "--transport",
+        choices=get_args(TransportName),
+        default="auto",
+        help="what carries our messages, as in parallel.transport",
+    )
+    parser.add_argument(
         "--step", action="store_true", help="with --emulate: time a data-parallel training step"
     )
 
@@ -49,7 +57,8 @@ def run(arguments: argparse.Namespace) -> BenchResult | None:
     if not arguments.emulate:
         from fugaku_llm.bench.collectives.launched import time_as_launched
 
-        outcome = time_as_launched(arguments.ranks, arguments.shape, arguments.sizes or _SIZES)
+        sizes = arguments.sizes or _SIZES
+        outcome = time_as_launched(arguments.ranks, arguments.shape, sizes, arguments.transport)
         return outcome and _result(*outcome, "measured")
     shape = parse_shape(arguments.emulate)
     if not 2 <= math.prod(shape) <= _MOST_EMULATED_NODES:
@@ -70,6 +79,7 @@ def _result(rows: list[dict], facts: dict, basis: str) -> BenchResult:
     table = pd.DataFrame(rows)
     chosen = table[table.chosen]
     large = chosen[chosen.bytes >= min(_MIB, chosen.bytes.max())]
+    facts = facts | {"speedup_at_all_sizes": round(statistics.geometric_mean(chosen.speedup), 2)}
     return BenchResult(table, statistics.geometric_mean(large.speedup), basis, facts)
 
 

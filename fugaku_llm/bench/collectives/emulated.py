@@ -8,13 +8,20 @@ import torch.distributed as dist
 
 from fugaku_llm.bench.collectives.emulation import EmulatedTorus
 from fugaku_llm.bench.collectives.forks import fork_ranks
-from fugaku_llm.bench.collectives.timing import NATIVE, TIMEOUT, neighbour_latency, time_all_reduces
-from fugaku_llm.collectives.backend import World, open_transport
+from fugaku_llm.bench.collectives.timing import (
+    NATIVE,
+    TIMEOUT,
+    exchange_seconds,
+    gloos_own,
+    time_all_reduces,
+)
+from fugaku_llm.collectives.backend import meet
 from fugaku_llm.collectives.cost import Fabric
 from fugaku_llm.collectives.network import plan_groups, replay
 from fugaku_llm.collectives.schedules import Algorithm
 from fugaku_llm.collectives.topology import Topology
 from fugaku_llm.collectives.torus import format_shape
+from fugaku_llm.collectives.world import World
 
 
 def ring_order(topology: Topology) -> list[int]:
@@ -29,11 +36,12 @@ def emulate_all_reduces(
 
     def work(rank: int, store: dist.Store) -> tuple[Any, ...]:
         network.move_to(topology.nodes[rank])
-        transport = open_transport("gloo", store, rank, size, TIMEOUT)
+        transport = meet(store, rank, size, TIMEOUT)
         world = World.find(transport, format_shape(topology.torus.shape), environment={})
         native = dist.ProcessGroupGloo(store, ring.index(rank), size, timedelta(seconds=TIMEOUT))
-        latency = neighbour_latency(world)
-        return time_all_reduces(world, native, sizes), latency, world.fabric, world.description
+        latency = exchange_seconds(world, at_once=1)
+        rows = time_all_reduces(world, {NATIVE: gloos_own(native)}, sizes)
+        return rows, latency, world.fabric, world.description
 
     with EmulatedTorus(topology.torus, bits_per_second) as network:
         rows, latency, assumed, description = fork_ranks(size, work)[0]

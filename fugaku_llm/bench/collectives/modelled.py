@@ -57,7 +57,8 @@ class _Case:
             "ms": milliseconds,
         }
         if shape in PUBLISHED_MICROSECONDS:
-            row["links_only_ms"] = self.replay(replace(TOFU, message_seconds=0))[1]
+            free = replace(TOFU, message_seconds=0, message_seconds_to_choose_by=None)
+            row["links_only_ms"] = self.replay(free)[1]
             row["published_ms"] = PUBLISHED_MICROSECONDS[shape][self.size] / 1e3
         return row
 

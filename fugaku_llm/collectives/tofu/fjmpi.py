@@ -1,21 +1,15 @@
 """Coordinates from Fujitsu MPI's `FJMPI_Topology_*`. Tested only against a stand-in library."""
 
 import ctypes
-import os
-import shlex
-import shutil
-import subprocess
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fugaku_llm.collectives.tofu import fjmpi_build
 from fugaku_llm.collectives.topology import Topology
 from fugaku_llm.collectives.torus import Integers, Torus
 
-_SOURCE = Path(__file__).parent / "csrc" / "fjmpi_query.c"
 _QUERIES = ("get_dimension", "get_shape", "get_coords(LOGICAL)", "get_coords(TOFU_REL)")
 
 
@@ -62,7 +56,7 @@ def survey(mpi: Any) -> Survey | None:
     ranks = mpi.COMM_WORLD.size
     shape, logical, physical = (np.zeros(size, np.intc) for size in (3, (ranks, 3), (ranks, 6)))
     pointers = (ctypes.c_void_p(array.ctypes.data) for array in (shape, logical, physical))
-    if failed := _build().fugaku_llm_survey(ranks, *pointers):
+    if failed := _load().fugaku_llm_survey(ranks, *pointers):
         raise SurveyError(f"FJMPI_Topology_{_QUERIES[failed - 1]} failed")
     used = shape > 0
     return Survey(
@@ -70,17 +64,11 @@ def survey(mpi: Any) -> Survey | None:
     )
 
 
-def _build() -> ctypes.CDLL:
-    compiler = os.environ.get("MPICC") or ("mpifcc" if shutil.which("mpifcc") else "mpicc")
-    with tempfile.TemporaryDirectory() as folder:
-        library = f"{folder}/fjmpi_query.so"
-        # MPI's compiler wrappers are shell scripts, which may split a path at its spaces.
-        source = shutil.copy(_SOURCE, folder)
-        command = [*shlex.split(compiler), "-shared", "-fPIC", "-o", library, source]
-        try:
-            subprocess.run(command, check=True, capture_output=True, timeout=120)
-            return ctypes.CDLL(library)
-        except (OSError, subprocess.SubprocessError) as error:
-            raise SurveyError(
-                f"{compiler} could not build {_SOURCE.name}; set MPICC to an MPI compiler"
-            ) from error
+def _load() -> ctypes.CDLL:
+    built = fjmpi_build.prepared_library()
+    if isinstance(built, str):
+        raise SurveyError(built)
+    try:
+        return ctypes.CDLL(str(built))
+    except OSError as error:
+        raise SurveyError(str(error)) from None

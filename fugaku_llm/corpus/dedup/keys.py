@@ -4,7 +4,7 @@ The proof travels with the key, so the reduce step confirms a pair without fetch
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from xxhash import xxh3_128_digest
@@ -12,7 +12,6 @@ from xxhash import xxh3_128_digest
 from fugaku_llm.config.stages import NearDedupOptions
 from fugaku_llm.corpus.dedup.minhash import signatures
 from fugaku_llm.corpus.hashing import mix
-from fugaku_llm.corpus.records import Step
 
 # Small enough for a batch's arrays to stay in the second-level cache.
 _BATCH_CHARACTERS = 40_000
@@ -30,6 +29,7 @@ _LEAST_LONG_MATCHES = 2
 
 class Keys(Protocol):
     entry: np.dtype
+    per_document: int
 
     def entries(self, texts: Iterable[tuple[int, str]]) -> Iterator[np.ndarray]:
         """Entries of numbered texts, in the order of their numbers."""
@@ -38,8 +38,8 @@ class Keys(Protocol):
         """For pairs of proofs whose keys are equal, whether the documents are copies."""
 
 
-def keys_for(step: Step) -> Keys:
-    return ExactKeys() if step.use == "dedup" else NearKeys(NearDedupOptions(**step.options))
+def keys_for(use: str, options: dict[str, Any]) -> Keys:
+    return ExactKeys() if use == "dedup" else NearKeys(NearDedupOptions(**options))
 
 
 def _entry(proof_bytes: int) -> np.dtype:
@@ -64,7 +64,7 @@ def _batches(texts: Iterable[tuple[int, str]]) -> Iterator[tuple[list[int], list
 class ExactKeys:
     """Half of a 128-bit hash is the key, and the other half the proof."""
 
-    entry = _entry(8)
+    entry, per_document = _entry(8), 1
 
     def entries(self, texts: Iterable[tuple[int, str]]) -> Iterator[np.ndarray]:
         for rows, batch in _batches(texts):
@@ -91,8 +91,8 @@ class NearKeys:
             for width in range(1, 33)
             if 1 - (1 - self._threshold**width) ** (_SLOTS // width) >= _LEAST_CHANCE_AT_THRESHOLD
         )
-        self._bands = _SLOTS // self._band_width
-        self._weights = mix(np.arange(self._bands * self._band_width, dtype=np.uint64), 0) | 1
+        self.per_document = _SLOTS // self._band_width
+        self._weights = mix(np.arange(self.per_document * self._band_width, dtype=np.uint64), 0) | 1
 
     def entries(self, texts: Iterable[tuple[int, str]]) -> Iterator[np.ndarray]:
         for rows, batch in _batches(texts):
@@ -100,8 +100,8 @@ class NearKeys:
             batch = ["".join(text.split()).lower() for text in batch]
             table = signatures(batch, self._shingle, _SLOTS)
             weighted = table[:, : len(self._weights)] * self._weights
-            entries = np.empty((len(rows), self._bands), self.entry)
-            entries["key"] = mix(weighted.reshape(len(rows), self._bands, -1).sum(axis=2), 0)
+            entries = np.empty((len(rows), self.per_document), self.entry)
+            entries["key"] = mix(weighted.reshape(len(rows), self.per_document, -1).sum(axis=2), 0)
             entries["address"] = np.array(rows)[:, None]
             entries["proof"] = self._proofs(batch, table)[:, None]
             yield entries.reshape(-1)

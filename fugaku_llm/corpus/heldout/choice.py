@@ -13,6 +13,7 @@ from fugaku_llm.corpus.heldout.copies import Copies
 from fugaku_llm.corpus.heldout.units import deciding_hashes, units_of
 from fugaku_llm.corpus.part import Part, parts_of
 from fugaku_llm.corpus.records import CorpusPlan, HeldOut
+from fugaku_llm.corpus.survivors import Survivors
 from fugaku_llm.corpus.table import read_numbers
 from fugaku_llm.corpus.tally import explain_empty_source
 from fugaku_llm.errors import UserError
@@ -69,19 +70,22 @@ class Candidates:
 
 def hold_out(corpus: CorpusPlan, threads: int = 1) -> None:
     settings, positions = corpus.heldout, range(len(corpus.sources))
-    candidates = [_candidates(corpus, position) for position in positions]
+    parts = [part for position in positions for part in parts_of(corpus, position)]
+    survivors = Survivors([(part, part.end) for part in parts])
+    candidates = [_candidates(corpus, position, survivors) for position in positions]
     giving = [position for position in positions if not corpus.sources[position].validation]
     passage_bytes = [0] * len(positions)
     for position in giving if settings.passages else ():
         if size := _passage_bytes(candidates[position], settings):
             passage_bytes[position], candidates[position] = (
                 size,
-                _candidates(corpus, position, size),
+                _candidates(corpus, position, survivors, size),
             )
     sources = [candidates[position] for position in giving]
     barred = {value for source in sources for value in source.indispensable()}
     if settings.apart:
-        chosen = _choose_apart(sources, barred, settings, Copies(corpus, passage_bytes, threads))
+        copies = Copies(parts, survivors, passage_bytes, threads)
+        chosen = _choose_apart(sources, barred, settings, copies)
     else:
         chosen = {value for source in sources for value in _choose(source, barred, settings)}
     save_array(settings.artifact.path / "hashes.npy", np.array(sorted(chosen), np.uint64))
@@ -99,14 +103,18 @@ def passage_bytes_of(part: Part) -> int:
     return sizes[part.position] if sizes else 0
 
 
-def _candidates(corpus: CorpusPlan, position: int, passage_bytes: int = 0) -> Candidates:
+def _candidates(
+    corpus: CorpusPlan, position: int, survivors: Survivors, passage_bytes: int = 0
+) -> Candidates:
     found = Candidates(np.empty(0, np.uint64), np.empty(0), 0)
     for part in parts_of(corpus, position):
+        alive = survivors.flags(part)
         if passage_bytes:
-            pairs = [(unit.hash, len(unit.text.encode())) for unit in units_of(part, passage_bytes)]
+            units = units_of(part, alive, passage_bytes)
+            pairs = [(unit.hash, len(unit.text.encode())) for unit in units]
             hashes, sizes = np.array(pairs, np.uint64).reshape(-1, 2).T
         else:
-            alive, file = part.alive_before(part.end), part.text_before(part.end)
+            file = part.text_before(part.end)
             hashes, sizes = deciding_hashes(part)[alive], read_numbers(file, "size")[alive]
         found = found.including(hashes, sizes)
     if not found.total_bytes:

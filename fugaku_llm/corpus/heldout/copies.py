@@ -9,8 +9,8 @@ import numpy as np
 
 from fugaku_llm.corpus.hashing import Needles, ngram_hashes
 from fugaku_llm.corpus.heldout.units import Unit, units_of
-from fugaku_llm.corpus.part import Part, parts_of
-from fugaku_llm.corpus.records import CorpusPlan
+from fugaku_llm.corpus.part import Part
+from fugaku_llm.corpus.survivors import Survivors
 from fugaku_llm.progress import Progress
 
 # About nine English words or thirteen Japanese characters, which editions in other spellings share.
@@ -43,8 +43,10 @@ def _batches(units: Iterator[Unit]) -> Iterator[list[Unit]]:
 
 
 class Copies:
-    def __init__(self, corpus: CorpusPlan, passage_bytes: list[int], threads: int) -> None:
-        self._parts = [part for n in range(len(corpus.sources)) for part in parts_of(corpus, n)]
+    def __init__(
+        self, parts: list[Part], survivors: Survivors, passage_bytes: list[int], threads: int
+    ) -> None:
+        self._parts, self._survivors = parts, survivors
         self._passage_bytes, self._threads = passage_bytes, threads
         self._sizes: dict[int, int] = {}
         self._shared: dict[int, tuple[int, int, list[set[int]]]] = {}
@@ -55,7 +57,9 @@ class Copies:
         return self._sizes[text]
 
     def _units(self, part: Part, wanted: np.ndarray | None = None) -> Iterator[Unit]:
-        return units_of(part, self._passage_bytes[part.position], wanted)
+        return units_of(
+            part, self._survivors.flags(part), self._passage_bytes[part.position], wanted
+        )
 
     def search(self, texts: set[int]) -> None:
         """Read the corpus once, for the copies of these."""

@@ -18,13 +18,15 @@ class Unit(NamedTuple):
     text: str
 
 
-def units_of(part: Part, passage_bytes: int, wanted: np.ndarray | None = None) -> Iterator[Unit]:
+def units_of(
+    part: Part, alive: np.ndarray, passage_bytes: int, wanted: np.ndarray | None = None
+) -> Iterator[Unit]:
     """The survivors in order, or those with a `wanted` hash. Without a size, none is cut."""
-    hashes, rows = deciding_hashes(part), part.alive_before(part.end)
+    hashes = deciding_hashes(part)
     if wanted is not None and not passage_bytes:
-        rows &= np.isin(hashes, wanted)
+        alive = alive & np.isin(hashes, wanted)
     chosen = None if wanted is None else set(wanted.tolist())
-    for row, name, text in read_rows(part.text_before(part.end), FINAL_COLUMNS, rows):
+    for row, name, text in read_rows(part.text_before(part.end), FINAL_COLUMNS, alive):
         pieces = list(cut(text, passage_bytes)) if passage_bytes else [text]
         for piece in pieces:
             value = xxh3_64_intdigest(piece.encode()) if len(pieces) > 1 else int(hashes[row])

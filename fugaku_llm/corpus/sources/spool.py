@@ -1,6 +1,7 @@
 """Rows that can be drawn only once and in order, saved as chunks that jobs then share."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +21,8 @@ from fugaku_llm.store import Artifact, atomic_path, read_json, write_json
 from fugaku_llm.store.atomic import DamagedFile
 
 CHUNK_BYTES = 8 * 2**20
+# Later chunks grow with the total, since a folder on Fugaku may hold 100,000 files.
+_EVEN_CHUNKS = 4096
 
 Segment = Callable[[Counter[str]], Iterable]
 """Gives rows, and counts those that it leaves out."""
@@ -40,10 +43,9 @@ def write(
             rows = segments[state["segments"]](state["skipped"])
             documents = _documents(source, label, rows, state, progress)
             for first in documents:
-                size = _write_chunk(
-                    chunk_file(folder, len(state["chunks"])), chain([first], documents)
-                )
-                state["chunks"].append(size)
+                file = chunk_file(folder, len(state["chunks"]))
+                most = max(CHUNK_BYTES, state["bytes"] // _EVEN_CHUNKS)
+                state["chunks"].append(_write_chunk(file, chain([first], documents), most))
             state["segments"] += 1
             write_json(folder / "progress.json", state)
     return state
@@ -64,6 +66,12 @@ def read(download: Artifact, part: int, parts: int, skipped: Counter[str]) -> It
                         yield Document(*json.loads(line))
                     offset += len(line)
         base += size
+
+
+def chunk_count(size: int) -> int:
+    """About how many chunks hold that much text."""
+    even = size / CHUNK_BYTES
+    return math.ceil(min(even, _EVEN_CHUNKS * (1 + math.log(max(1, even / _EVEN_CHUNKS)))))
 
 
 def chunk_file(folder: Path, index: int) -> Path:
@@ -103,13 +111,13 @@ def _documents(
         count_or_stop(damage, label, options, state["skipped"])
 
 
-def _write_chunk(path: Path, documents: Iterator[Document]) -> int:
+def _write_chunk(path: Path, documents: Iterator[Document], most_bytes: int) -> int:
     size = 0
     with atomic_path(path) as draft, zstd.open(draft, "wb") as chunk:
         for document in documents:
             row = [document.id, document.text, document.meta]
             line = json.dumps(row, ensure_ascii=False, default=str, skipkeys=True) + "\n"
             size += chunk.write(line.encode(errors="backslashreplace"))
-            if size >= CHUNK_BYTES:
+            if size >= most_bytes:
                 break
     return size

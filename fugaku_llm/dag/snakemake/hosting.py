@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from snakemake.logging import logger
 from fugaku_llm.bundle import RULES, SCRIPTS
 from fugaku_llm.config.load import as_typed
 from fugaku_llm.dag.driver import FROZEN_PLAN, Driver, without_traceback
-from fugaku_llm.dag.snakemake import internals
+from fugaku_llm.dag.snakemake import internals, slurm
 from fugaku_llm.errors import UserError
 from fugaku_llm.store import STORE
 
@@ -65,7 +66,18 @@ def _start(workflow: Any, driver: Driver) -> None:
                 "The rules have no places. Use `--workflow-profile fugaku`, and if you also "
                 "give --default-resources, keep `profile=fugaku` among them."
             )
+        if workflow.executor_plugin.name == "slurm":
+            if "--pjm-print" in sys.argv:
+                raise UserError("--pjm-print is for PJM. Under Slurm, -n shows the requests.")
+            slurm.show_job_errors()
+            slurm.spare_failed_jobs_nodes()
     driver.start()
+
+
+def _prelude(job: Any) -> str:
+    """What one of our rules does before it starts its script."""
+    command = (job.shellcmd or "") if job.is_shell else ""
+    return command.rpartition("exec ")[0] if str(SCRIPTS) in command else ""
 
 
 def _new_driver(workflow: Any, config: dict[str, Any], files: list[Path]) -> Driver:
@@ -86,6 +98,9 @@ def _new_driver(workflow: Any, config: dict[str, Any], files: list[Path]) -> Dri
     internals.trust_outputs(workflow, lambda rule: Path(rule.snakefile).parent == RULES)
     internals.judge_every_job(workflow)
     internals.once_jobs_are_chosen(workflow, driver.expect)
+    placement = driver.placement
+    if placement and placement.machine.scheduler == "slurm" and workflow.output_settings.dryrun:
+        internals.once_jobs_are_chosen(workflow, lambda _: slurm.print_requests(workflow, _prelude))
     internals.add_handler(workflow, "onstart", partial(_start, workflow, driver))
     internals.add_handler(workflow, "onsuccess", driver.succeed)
     internals.add_handler(workflow, "onerror", driver.fail)

@@ -10,6 +10,7 @@ import yaml
 from snakemake.resources import Resources
 
 from fugaku_llm.bundle import SNAKEFILE
+from fugaku_llm.progress import log
 from fugaku_llm.store import atomic_path, digest_of
 from fugaku_llm.store.locks import FileLock
 
@@ -51,17 +52,36 @@ def freeze_config(workflow: Any, **additions: str) -> None:
 def clear_dead_locks() -> bool:
     """Snakemake's locks survive `kill -9`. Drop them if no other Snakemake works in this folder."""
     alive = FileLock(_FOLDER / "alive")
-    if alone := bool(alive.acquire()):
+    if alone := alive.acquire():
         shutil.rmtree(_FOLDER / "locks", ignore_errors=True)
+    elif alive.obstacle:
+        log.warning("Another Snakemake seems to work in this folder. %s", alive.obstacle)
     alive.acquire(shared=True, wait=True)
     return alone
+
+
+def _beside(users: set[str], ours: dict[str, Any]) -> dict[str, Any]:
+    """Under Slurm, a geometry or GPUs that the user gives replace ours whole."""
+    if "gpu" in users:
+        ours.pop("gres", None)
+    # In a sweep, ours are functions, and differ from run to run.
+    fixed = "mpi" in ours and isinstance(ours["nodes"], int)
+    if fixed and users & {"nodes", "tasks", "tasks_per_node"}:
+        nodes, per_node = ours.pop("nodes"), ours.pop("tasks_per_node", None)
+        if "tasks_per_node" in users:
+            ours.pop("tasks", None)
+        elif per_node:
+            ours["tasks"] = nodes * per_node
+    return ours
 
 
 def give_resources(workflow: Any, rule: Any, resources: Mapping[str, Any], threads: Any) -> None:
     """`use rule ... with: resources`, `--set-resources` and `--set-threads` all still win."""
     settings = workflow.resource_settings
     written = rule.ruleinfo.resources[1] if rule.ruleinfo.resources else {}
-    for layer in (resources, written, settings.overwrite_resources.get(rule.name, {})):
+    layers = written, settings.overwrite_resources.get(rule.name, {})
+    users = {key for layer in layers for key in layer}
+    for layer in (_beside(users, dict(resources)), *layers):
         rule.resources.update(Resources.from_mapping(layer))
     if rule.name not in settings.overwrite_threads:
         rule.resources.update(Resources.from_mapping({"_cores": threads}))

@@ -65,7 +65,14 @@ class GPT2(Architecture):
     def block_cost(self, tensor: int) -> BlockCost:
         # Kept are both norms' inputs; queries, keys, values and attention's output; and GELU's
         # input. PyTorch also keeps the outputs of the norms and of GELU.
-        return BlockCost(2 + 8 / tensor, 4 + 12 / tensor, 4 + 8 / tensor, 16 + 16 / tensor, 22)
+        return BlockCost(
+            kept=2 + 8 / tensor,
+            kept_by_torch=4 + 12 / tensor,
+            passing=4 + 8 / tensor,
+            traffic=16 + 16 / tensor,
+            calls=22,
+            waiting=4 + 12 / tensor,
+        )
 
     def layer_classes(self) -> tuple[list[type], type, list[type]]:
         from fugaku_llm.model.gpt2.layers import LAYERS

@@ -82,6 +82,7 @@ class Llama(Architecture):
             passing=4 + 3 * mlp + gathered,
             traffic=16 + 2 * (qkv + mixed) + 5 * mlp + 4 * gathered,
             calls=22,
+            waiting=4 + qkv + mixed + 3 * mlp,
             summed=4 + 2 * gathered,
         )
 

@@ -15,6 +15,7 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.store import digest_of, read_json, sha256_of_file, write_json
 from fugaku_llm.store.atomic import DamagedFile
 from fugaku_llm.store.contents import looks_whole
+from fugaku_llm.train.crowds import RANKS_PER_FOLDER
 
 if TYPE_CHECKING:
     from fugaku_llm.model.weights import Region
@@ -51,8 +52,7 @@ class StoredFile(Record):
 
 
 def rank_file(rank: int) -> str:
-    # Fugaku allows 1,000 processes to create files in one folder at a time.
-    return f"ranks-{rank // 512:03d}/{rank:06d}.safetensors"
+    return f"ranks-{rank // RANKS_PER_FOLDER:03d}/{rank:06d}.safetensors"
 
 
 class Index(Record):

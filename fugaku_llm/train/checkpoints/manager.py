@@ -1,14 +1,18 @@
-"""Saving, resuming and retention. Every method is a collective."""
+"""Saving, resuming and retention. Saving and resuming are collectives."""
 
 import shutil
+import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch.distributed as dist
 from safetensors.torch import save_file
 
 from fugaku_llm.errors import UserError
+from fugaku_llm.model.weights import WeightSource
 from fugaku_llm.progress import log
 from fugaku_llm.store import sha256_of_file
 from fugaku_llm.store.atomic import remove, sync
@@ -22,8 +26,10 @@ from fugaku_llm.train.checkpoints.index import (
     rank_file,
 )
 from fugaku_llm.train.checkpoints.reader import CheckpointReader
+from fugaku_llm.train.crowds import RANKS_PER_FOLDER, crowds_files
 from fugaku_llm.train.folder import RunFolder
-from fugaku_llm.train.rank_sync import from_every_rank, from_rank_zero
+from fugaku_llm.train.rank_sync import from_rank_zero, to_rank_zero
+from fugaku_llm.train.stored_weights import StoredWeights
 from fugaku_llm.train.trainer import Trainer
 
 
@@ -39,13 +45,19 @@ def verify_together(folder: Path) -> Index:
     index = from_rank_zero(read)
     if isinstance(index, DamagedCheckpoint):
         raise index
-    findings = from_every_rank(index.damage(folder, dist.get_rank(), dist.get_world_size()))
-    if damage := next(filter(None, findings), None):
+    findings = to_rank_zero(index.damage(folder, dist.get_rank(), dist.get_world_size()))
+    if damage := from_rank_zero(lambda: next(filter(None, findings), None)):
         raise DamagedCheckpoint(damage)
     return index
 
 
-@dataclass(frozen=True)
+def read_together(opener: Callable[[], WeightSource], index: Index) -> WeightSource:
+    """Each rank reads for itself, unless that would be too many for the checkpoint's files."""
+    crowded = crowds_files(dist.get_world_size(), len(index.files) - 1)
+    return StoredWeights(opener) if crowded else opener()
+
+
+@dataclass
 class CheckpointManager:
     trainer: Trainer
     folder: RunFolder
@@ -54,14 +66,14 @@ class CheckpointManager:
     keep: int
     spared: tuple[int, ...] = ()
     """Steps whose checkpoints stay, however old."""
+    _deleting: threading.Thread | None = None
 
     def _own_tiles(self) -> list[StoredTile]:
         return [StoredTile.of(t.region, t.replica) for t in self.trainer.state.tiles("weight")]
 
     def save(self) -> None:
         final = self.folder.checkpoint(self.trainer.steps_done)
-        # A new name each time: on Fugaku a recreated path can look stale from other nodes.
-        draft = from_rank_zero(lambda: final.with_name(f".draft-{time.time_ns()}"))
+        draft = from_rank_zero(lambda: self._new_draft(final))
         name = rank_file(dist.get_rank())
         tensors = {
             StoredTile.of(tile.region, tile.replica).key(kind): tile.values
@@ -69,13 +81,28 @@ class CheckpointManager:
             for tile in self.trainer.state.tiles(kind)
         }
         path = draft / name
-        path.parent.mkdir(parents=True, exist_ok=True)
         save_file(tensors, path)
         sync(path)
         sync(path.parent)
         stored = StoredFile(sha256=sha256_of_file(path), tiles=self._own_tiles())
-        files = dict(from_every_rank((name, stored)))
+        files = dict(to_rank_zero((name, stored)))
         from_rank_zero(lambda: self._commit(draft, final, files))
+
+    def _new_draft(self, final: Path) -> Path:
+        # The disk has room for one checkpoint more than is kept.
+        if self._deleting:
+            self._deleting.join()
+        # A new name each time: on Fugaku a recreated path can look stale from other nodes.
+        draft = final.with_name(f".draft-{time.time_ns()}")
+        for rank in range(0, dist.get_world_size(), RANKS_PER_FOLDER):
+            (draft / rank_file(rank)).parent.mkdir(parents=True)
+        return draft
+
+    def start_deleting_drafts(self) -> None:
+        """For rank 0 alone. What is left when the ranks end, their supervisor deletes."""
+        drafts = self.folder.drafts()
+        self._deleting = threading.Thread(target=lambda: list(map(remove, drafts)), daemon=True)
+        self._deleting.start()
 
     def _commit(self, draft: Path, final: Path, files: dict[str, StoredFile]) -> None:
         shutil.copyfile(self.folder.metrics, draft / METRICS)
@@ -94,7 +121,7 @@ class CheckpointManager:
         for step in set(self.folder.checkpoints()[: -self.keep]).difference(self.spared):
             # Renamed first, so that a kill leaves no half-deleted checkpoint under its own name.
             self.folder.checkpoint(step).rename(final.with_name(f".draft-old-{step}"))
-        self.folder.remove_drafts()
+        self.start_deleting_drafts()
 
     def resume(self) -> Path | None:
         """Load the newest good checkpoint, and return its folder. None if there never was one."""
@@ -129,7 +156,8 @@ class CheckpointManager:
         own = rank_file(dist.get_rank())
         same = index.layout == self.layout and index.files[own].tiles == self._own_tiles()
         for kind in self.trainer.state.kinds:
-            self.trainer.load(CheckpointReader(folder, index, kind, own if same else None), kind)
+            opener = partial(CheckpointReader, folder, index, kind, own if same else None)
+            self.trainer.load(read_together(opener, index), kind)
         self.trainer.state.restore_counters(index.optimizer)
         self.trainer.steps_done = index.step
         self.trainer.skipped, self.trainer.skipped_in_a_row = index.skipped, index.skipped_in_a_row

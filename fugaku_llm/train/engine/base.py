@@ -3,23 +3,32 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from fugaku_llm.collectives.process_group import ScheduledGroup
+from fugaku_llm.collectives.schedules import Collective
 from fugaku_llm.config.parallel import ParallelSettings, bucket_size, micro_batch_size
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.kernels.tuned import TunedKernels
 from fugaku_llm.model.layers import Blueprint, MicroBatch
 from fugaku_llm.model.tensor_parallel import TensorGroup
+from fugaku_llm.train.engine.communication_timer import CommunicationTimer
 from fugaku_llm.train.engine.optimizer import Optimizer
 from fugaku_llm.train.engine.sharded import ShardedOptimizer
+from fugaku_llm.train.engine.topology import Topology
 from fugaku_llm.train.engine.workarounds import apply_workarounds, deepspeed, quietly
 from fugaku_llm.train.engine.zero import DeepSpeedZero
 
 Factors = Iterable[float | None]
 """What each micro-batch's mean loss is multiplied by. None leaves it as it is."""
+Traffic = tuple[Any, Collective, int]
+"""A group, what it does, and on how many fp32 values."""
+_FEW = 16
+_AMONG_COPIES: tuple[Collective, ...] = ("all_reduce", "reduce_scatter", "all_gather")
 
 
 def weighted(loss: torch.Tensor, factor: float | None) -> torch.Tensor:
@@ -49,13 +58,20 @@ def _config(blueprint: Blueprint, train: TrainSettings, parallel: ParallelSettin
     }
 
 
-def _tensor_group(topology: Any) -> TensorGroup:
-    mine = TensorGroup()
+def _sum(total: torch.Tensor, group: dist.ProcessGroup, async_op: bool) -> Any:
+    """The way through torch.distributed takes as long as summing a small model's stream."""
+    if isinstance(group, ScheduledGroup):
+        return group.collectives.all_reduce(total.view(-1), "SUM", async_op)
+    return dist.all_reduce(total, group=group, async_op=async_op)
+
+
+def _tensor_group(topology: Any, timer: CommunicationTimer) -> TensorGroup:
+    mine, rank = TensorGroup(), dist.get_rank()
     for ranks in topology.get_axis_comm_lists("model"):
         group = dist.new_group(ranks)
-        if dist.get_rank() in ranks:
+        if rank in ranks:
             mine = TensorGroup(
-                ranks.index(dist.get_rank()), len(ranks), group, deepspeed.comm.all_reduce
+                ranks.index(rank), len(ranks), group, partial(timer.collective, _sum)
             )
     return mine
 
@@ -70,13 +86,13 @@ class Engine(ABC):
     ) -> None:
         apply_workarounds()
         deepspeed.init_distributed(dist.get_backend(), auto_mpi_discovery=False, verbose=False)
-        self._parallel, kernels = parallel, blueprint.kernels
+        self._train, self._parallel, kernels = train, parallel, blueprint.kernels
+        self.timer = CommunicationTimer()
         config = _config(blueprint, train, parallel)
-        topology = deepspeed.runtime.pipe.topology.PipeModelDataParallelTopology(
-            num_pp=parallel.pipeline, num_mp=parallel.tensor, num_dp=parallel.data
-        )
+        topology = Topology(parallel)
         if parallel.tensor > 1:
-            blueprint = replace(blueprint, ranks=_tensor_group(topology))
+            blueprint = replace(blueprint, ranks=_tensor_group(topology, self.timer))
+        self.tensor_group, self._architecture = blueprint.ranks.group, blueprint.architecture
         with quietly():
             model, self.grid = self._build(blueprint, topology, config)
             if parallel.zero == 1 and isinstance(kernels, TunedKernels):
@@ -84,12 +100,9 @@ class Engine(ABC):
                 config |= {"zero_optimization": {"stage": 0}, "gradient_clipping": 0}
             else:
                 self.optimizer = DeepSpeedZero(model, train, kernels, self.grid)
-            mpu = None if hasattr(model, "mpu") else self.grid
-            self.deepspeed, wrapper, *_ = deepspeed.initialize(
-                model=model, optimizer=self.optimizer, config=config, mpu=mpu
-            )
+            self.deepspeed = self._start(model, config)
         if isinstance(self.optimizer, DeepSpeedZero):
-            self.optimizer.wrapped_by(wrapper)
+            self.optimizer.wrapped_by(self.deepspeed.optimizer)
         else:  # Ours reduces and clips the gradients itself.
             self.deepspeed.pipeline_enable_backward_allreduce = False
         self.device: torch.device = self.deepspeed.device
@@ -100,8 +113,29 @@ class Engine(ABC):
         """This rank's module, and the grid of ranks."""
 
     @abstractmethod
+    def _start(self, model: Any, config: dict) -> Any:
+        """DeepSpeed's engine."""
+
+    @abstractmethod
     def _mean_loss(self, batches: Iterator[MicroBatch], factors: Factors, training: bool) -> float:
         """Over the global batch, given this copy's part of it."""
+
+    def usual_collectives(self) -> dict[str, Traffic]:
+        """What takes a step's time. Every rank has the same names."""
+        model, parallel = self._architecture, self._parallel
+        found: dict[str, Traffic] = {}
+        if parallel.tensor > 1:
+            stream = micro_batch_size(self._train, parallel) * model.context * model.hidden
+            for name, length in (("small", _FEW), ("large", stream)):
+                found[f"{name} tensor all_reduce"] = self.tensor_group, "all_reduce", length
+        if parallel.data > 1:
+            copies = self.grid.get_data_parallel_group()
+            lengths = self.optimizer.reduced_lengths() or [bucket_size(model.parameters, parallel)]
+            few = _FEW * parallel.data
+            for collective in _AMONG_COPIES:
+                for name, length in (("small", few), ("large", max(few + 1, *lengths))):
+                    found[f"{name} data {collective}"] = copies, collective, length
+        return found
 
     def train(
         self, batches: Iterator[MicroBatch], factors: Factors, lr: float

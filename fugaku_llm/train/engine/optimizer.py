@@ -93,6 +93,13 @@ class Optimizer(torch.optim.Optimizer, ABC):
     def publish_weights(self) -> None:
         """After writing to the weights' tiles: pass them to the model on every rank."""
 
+    def gradient_is_complete(self, parameter: Tensor) -> None:
+        """The step's last micro-batch has added to it. Only a tied one may get more."""
+
+    def reduced_lengths(self) -> list[int]:
+        """Of the buffers that it sums over the copies, unless DeepSpeed's buckets do that."""
+        return []
+
     def is_replica(self, parameter: Any) -> bool:
         """Whether another tensor rank or pipeline stage holds the original."""
         original = parameter.tensor_model_parallel or self._grid.get_slice_parallel_rank() == 0

@@ -1,47 +1,49 @@
 """ZeRO 1 runs on DeepSpeed's pipeline engine, even with one stage."""
 
 from collections.abc import Iterator
-from itertools import accumulate, chain, repeat
-from typing import Any, cast
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from fugaku_llm.config.parallel import ParallelSettings
-from fugaku_llm.model.layers import Blueprint, MicroBatch, Table, stage_layers
-from fugaku_llm.train.engine.base import Engine, Factors, weighted
+from fugaku_llm.collectives.backend import works_in_background
+from fugaku_llm.config.parallel import micro_batch_count
+from fugaku_llm.kernels.plain import Errands
+from fugaku_llm.model.layers import Blueprint, MicroBatch
+from fugaku_llm.train.engine.base import Engine, Factors
+from fugaku_llm.train.engine.mail import Mail
+from fugaku_llm.train.engine.scheduled import Chunks, ScheduledEngine, run_errands
+from fugaku_llm.train.engine.schedules import schedule_for
 from fugaku_llm.train.engine.workarounds import deepspeed
-
-
-class _Stages(deepspeed.PipelineModule):
-    """Builds only this stage's layers."""
-
-    def __init__(self, blueprint: Blueprint, parallel: ParallelSettings, topology: Any) -> None:
-        stages = stage_layers(blueprint, parallel.pipeline, parallel.recomputing_stages)
-        self.parts = [0, *accumulate(map(len, stages))]
-        # Within one stage, tied layers simply hold the same parameter.
-        tied = blueprint.architecture.tied and len(stages) > 1
-        specs = [
-            deepspeed.pipe.TiedLayerSpec("tokens", layer.func, *layer.args)
-            if tied and issubclass(cast(type, layer.func), Table)
-            else deepspeed.pipe.LayerSpec(layer.func, *layer.args)
-            for layer in chain(*stages)
-        ]
-        super().__init__(specs, topology=topology, loss_fn=weighted)
-
-    def _partition_layers(self, method: str) -> None:
-        self._set_bounds(self.parts[self.stage_id], self.parts[self.stage_id + 1])
-
-    def get_tied_weights_and_groups(self) -> list:
-        """Called as a step's last backward pass ends. Waiting here shows the drain as idle time."""
-        if self.num_stages > 1:
-            deepspeed.comm.barrier(self.mpu().get_pipe_parallel_group())
-        return super().get_tied_weights_and_groups()
 
 
 class PipelineEngine(Engine):
     def _build(self, blueprint: Blueprint, topology: Any, config: dict) -> tuple[Any, Any]:
-        model = _Stages(blueprint, self._parallel, topology)
+        parallel, ranks = self._parallel, blueprint.ranks
+        count = micro_batch_count(self._train, parallel)
+        self._schedule = schedule_for(blueprint.architecture, parallel, count)
+        # A weight's gradient can hide a tensor all-reduce, unless it is kept to fill a bubble.
+        self._hidden: Errands | None = None
+        if parallel.tensor > 1 and works_in_background() and not self._schedule.splits:
+            self._hidden = []
+            ranks = replace(ranks, meanwhile=partial(run_errands, self._hidden))
+        self._blueprint = replace(blueprint, ranks=ranks)
+        model = Chunks(self._blueprint, self._schedule, parallel.recomputing_stages, topology)
         return model, model.mpu()
 
+    def _start(self, model: Any, config: dict) -> Any:
+        """`deepspeed.initialize` knows only its own engines."""
+        engine = ScheduledEngine(
+            args=None,
+            model=model,
+            optimizer=self.optimizer,
+            mpu=self.grid,
+            config=config,
+            config_class=deepspeed.DeepSpeedConfig(config, self.grid),
+        )
+        place = self._schedule, self.grid, engine.device
+        mail = Mail(self._blueprint, engine.micro_batch_size, *place, self.timer)
+        engine.follow(self._schedule, mail, self._blueprint.kernels, self.optimizer, self._hidden)
+        return engine
+
     def _mean_loss(self, batches: Iterator[MicroBatch], factors: Factors, training: bool) -> float:
-        # The targets travel down the pipeline, so only its first stage reads data.
-        feed = zip(batches if self.grid.is_first_stage else repeat(None), factors, strict=False)
-        return float((self.deepspeed.train_batch if training else self.deepspeed.eval_batch)(feed))
+        return self.deepspeed.mean_loss(batches, iter(factors), training)

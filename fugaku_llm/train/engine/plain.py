@@ -22,6 +22,10 @@ class PlainEngine(Engine):
         with deepspeed.zero.Init(**options) if self._parallel.zero == 3 else nullcontext():
             return whole_model(blueprint, self._parallel.recomputing_stages), grid
 
+    def _start(self, model: Any, config: dict) -> Any:
+        options = {"optimizer": self.optimizer, "config": config, "mpu": self.grid}
+        return deepspeed.initialize(model=model, **options)[0]
+
     def _mean_loss(self, batches: Iterator[MicroBatch], factors: Factors, training: bool) -> float:
         self.deepspeed.train(training)
         losses = []

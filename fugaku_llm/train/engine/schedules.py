@@ -1,69 +1,106 @@
-"""Pipeline schedules as lists of passes. The planner replays them, so this needs no torch."""
+"""The pipeline schedules. The planner replays them, so this needs no torch."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from functools import cache
-from itertools import accumulate, takewhile
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
-from fugaku_llm.config.parallel import ParallelSettings
+from fugaku_llm.config.parallel import ParallelSettings, ScheduleName, chunk_count
+from fugaku_llm.model.architecture import Architecture
+from fugaku_llm.train.engine.ordering import Rule, play
+from fugaku_llm.train.engine.passes import Costs, Kind, Schedule
 
-
-class Pass(NamedTuple):
-    kind: Literal["forward", "backward"]
-    micro_batch: int
-
-
-PipelineSchedule = Callable[[int, int, int], list[Pass]]
-"""From a stage, the number of stages and that of micro-batches, to the stage's passes."""
+# As shares of a block's forward pass. They only decide the order.
+_MESSAGE, _CALL = 0.1, 0.01
 
 
-def one_forward_one_backward(stage: int, stages: int, count: int) -> list[Pass]:
-    """DeepSpeed's order: fill the pipeline, then take turns."""
-    ahead = stages - stage - 1
-    pairs = ((Pass("forward", n), Pass("backward", n - ahead)) for n in range(count + ahead))
-    return [each for pair in pairs for each in pair if 0 <= each.micro_batch < count]
+class _Way(NamedTuple):
+    turns_back: bool
+    """Every other row of chunks runs backwards over the stages, which for two makes a V."""
+    rule: Rule
 
 
-def schedule_for(parallel: ParallelSettings) -> PipelineSchedule:
-    return one_forward_one_backward
+_ONE_FORWARD_ONE_BACKWARD = _Way(False, Rule("backward", False, False, fills_room=True))
+# Each schedule takes the first of its ways that ends soonest. Of 24 tried on 2 to 8 stages, these
+# came within 4% of the best on every shape.
+_WAYS: dict[ScheduleName, list[_Way]] = {
+    "1f1b": [_ONE_FORWARD_ONE_BACKWARD],
+    "interleaved": [
+        _Way(True, Rule("forward", False, False)),
+        _Way(False, Rule("forward", True, True)),
+    ],
+    "zero_bubble": [
+        _Way(True, Rule("forward", False, True)),
+        _Way(False, Rule("backward", True, False)),
+        _Way(False, Rule("turns", False, False)),
+    ],
+}
 
 
-@cache
-def most_in_flight(schedule: PipelineSchedule, stage: int, stages: int, count: int) -> int:
-    """How many micro-batches have gone forward and not yet back."""
-    changes = (1 if each.kind == "forward" else -1 for each in schedule(stage, stages, count))
-    return max(accumulate(changes, initial=0))
+class _Request(NamedTuple):
+    model: Architecture
+    name: ScheduleName
+    stages: int
+    chunks: int
+    recomputing: tuple[int, ...]
 
 
-@cache
-def timeline(schedule: PipelineSchedule, stages: int, count: int) -> list[tuple[int, Pass | None]]:
-    """A step's events, in an order that an unbuffered network allows.
-
-    Each is a stage and its pass, or None for a message between that stage and the one before.
-    """
-    queues = [deque(_orders(schedule(s, stages, count), s, stages)) for s in range(stages)]
-    events: list[tuple[int, Pass | None]] = []
-
-    def posted(stage: int, link: int) -> set[tuple[int | None, Pass]]:
-        return set(takewhile(lambda order: order[0] == link, queues[stage]))
-
-    while any(queues):
-        done = len(events)
-        for stage, queue in enumerate(queues):
-            while queue and queue[0][0] is None:
-                events.append((stage, queue.popleft()[1]))
-            for message in posted(stage, stage) & posted(stage - 1, stage):
-                queue.remove(message)
-                queues[stage - 1].remove(message)
-                events.append((stage, None))
-        if len(events) == done:
-            raise ValueError(f"{schedule.__name__} deadlocks on {stages} stages")
-    return events
+def schedule_for(model: Architecture, parallel: ParallelSettings, count: int) -> Schedule:
+    """For `count` micro-batches. It depends on nothing else, so every rank finds the same."""
+    chunks = chunk_count(parallel, model.layers)
+    name, recomputing = name_in_effect(model, parallel), parallel.recomputing_stages
+    return _best(_Request(model, name, parallel.pipeline, chunks, recomputing), count)
 
 
-def _orders(passes: list[Pass], stage: int, stages: int) -> Iterator[tuple[int | None, Pass]]:
-    """Each pass, between the links that its input and output cross. Link s leads to stage s."""
-    for each in passes:
-        links = (stage, None, stage + 1) if each.kind == "forward" else (stage + 1, None, stage)
-        yield from ((link, each) for link in links if link not in (0, stages))
+def name_in_effect(model: Architecture, parallel: ParallelSettings) -> ScheduleName:
+    single = parallel.schedule == "interleaved" and chunk_count(parallel, model.layers) == 1
+    return "1f1b" if single or parallel.pipeline == 1 else parallel.schedule
+
+
+def settling_count(name: ScheduleName, stages: int) -> int:
+    """Micro-batches after which a schedule's pace and memory hardly change."""
+    return stages + 1 if name == "1f1b" else max(12, stages * (5 if name == "interleaved" else 2))
+
+
+@lru_cache(maxsize=512)
+def _best(request: _Request, count: int) -> Schedule:
+    tried = min(count, settling_count(request.name, request.stages))
+    played = {way: _play(request, way, tried) for way in _WAYS[request.name]}
+    way = min(played, key=lambda each: played[each][0])
+    return (played[way] if tried == count else _play(request, way, count))[1]
+
+
+def _play(request: _Request, way: _Way, count: int) -> tuple[float, Schedule]:
+    owners = tuple(_owners(request.stages, request.chunks, way.turns_back))
+    blocks = request.model.blocks_per_chunk(owners, request.recomputing)
+    costs = _costs(request, owners, blocks)
+    end, passes = play(owners, costs, _MESSAGE, count, _rooms(request), way.rule)
+    return end, Schedule(owners, tuple(blocks), passes)
+
+
+def _owners(stages: int, chunks: int, turns_back: bool) -> Iterator[int]:
+    for row in range(chunks):
+        yield from reversed(range(stages)) if turns_back and row % 2 else range(stages)
+
+
+def _rooms(request: _Request) -> list[int]:
+    """The published bounds, and a micro-batch more, which uneven stages repay."""
+    stages, chunks = request.stages, request.chunks
+    if request.name == "1f1b":
+        return list(range(stages, 0, -1))
+    return [(stages + 1) * chunks + stages * (request.name == "interleaved")] * stages
+
+
+def _costs(request: _Request, owners: Sequence[int], blocks: Sequence[int]) -> Costs:
+    model = request.model
+    weights = 1 - model.attention_flop_per_token / model.block_flop_per_token
+    late = weights if request.name == "zero_bubble" else 0
+    costs: dict[Kind, list[float]] = {
+        "forward": [_CALL + count for count in blocks],
+        "backward": [
+            _CALL + count * (2 - late + (owner in request.recomputing))
+            for count, owner in zip(blocks, owners, strict=True)
+        ],
+    }
+    # The fused loss forms its gradients on the way forward.
+    costs["forward"][-1] += 3 * model.head_flop_per_token / model.block_flop_per_token
+    return costs | {"weights": [_CALL + count * late for count in blocks]} if late else costs

@@ -9,12 +9,20 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from typing import Any
 
 os.environ.setdefault("DS_ACCELERATOR", "cpu")
 
 import deepspeed
 
 __all__ = ["apply_workarounds", "deepspeed", "quietly"]
+
+
+def _next_in_pipeline(grid: Any) -> list[list[int]]:
+    lines = grid.topology().get_axis_comm_lists("pipe")
+    return sorted(
+        [rank, line[(at + 1) % len(line)]] for line in lines for at, rank in enumerate(line)
+    )
 
 
 def apply_workarounds() -> None:
@@ -27,6 +35,8 @@ def apply_workarounds() -> None:
     deepspeed.get_accelerator().is_fp16_supported = lambda: True
     # DeepSpeed calls two collectives by old names, and PyTorch warns at every single call.
     warnings.filterwarnings("ignore", "`torch.distributed.*` is deprecated", FutureWarning)
+    # DeepSpeed's own searches every pipeline for every rank.
+    deepspeed.runtime.pipe.topology.PipelineParallelGrid._build_p2p_groups = _next_in_pipeline
     deepspeed.utils.logger.setLevel(logging.ERROR)
 
 

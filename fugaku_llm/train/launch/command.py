@@ -20,6 +20,8 @@ _SHORTHANDS = {
     "srun": "srun --ntasks={ranks} --cpus-per-task={threads} --kill-on-bad-exit",
     "torchrun": _TORCHRUN + " --standalone --nproc-per-node={ranks} --no-python",
 }
+PACKED_SRUN = _SHORTHANDS["srun"] + " --distribution=block,Pack"
+"""Fills each node before the next, as the plan assumes."""
 
 
 def as_launched_here(parallel: ParallelSettings) -> ParallelSettings:
@@ -39,9 +41,10 @@ def launcher_words(parallel: ParallelSettings, threads: int) -> list[str]:
     ]
 
 
-def transport_of(parallel: ParallelSettings) -> Literal["gloo", "mpi"]:
-    if parallel.transport != "auto":
-        return parallel.transport
+def meeting_of(parallel: ParallelSettings) -> Literal["gloo", "mpi"]:
+    """What the ranks find each other by, whatever then carries their messages."""
+    if parallel.transport not in ("auto", "shm"):
+        return "gloo" if parallel.transport == "gloo" else "mpi"
     programs = (Path(word).name for word in launcher_words(parallel, 1))
     return "mpi" if any(name.startswith(("mpiexec", "mpirun")) for name in programs) else "gloo"
 
@@ -53,9 +56,10 @@ def check_launch(parallel: ParallelSettings) -> None:
             f"parallel.launcher: expected local, {', '.join(_SHORTHANDS)}, or a whole command "
             f"such as 'mpirun -np {{ranks}}', got '{parallel.launcher}'."
         )
-    if parallel.launcher in ("local", "torchrun") and parallel.transport == "mpi":
+    if parallel.launcher in ("local", "torchrun") and meeting_of(parallel) == "mpi":
         raise UserError(
-            "parallel.transport: MPI needs its launcher. Set parallel.launcher: mpiexec."
+            f"parallel.transport: {parallel.transport} needs MPI's launcher. "
+            "Set parallel.launcher: mpiexec."
         )
     if parallel.shape is not None:
         Topology.declared(parse_shape(parallel.shape), parallel.ranks)

@@ -9,6 +9,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from fugaku_llm.collectives.transports.base import Cores
+
 
 def cores_for(allowed: Sequence[int], position: int, sharers: int, threads: int) -> list[int]:
     """An equal block of the cores that `sharers` ranks have in common, or all if they are too few.
@@ -23,11 +25,11 @@ def _threads() -> set[int]:
     return {int(task.name) for task in Path("/proc/self/task").iterdir()}
 
 
-def bind_to_cores(threads: int, device: torch.device) -> None:
+def bind_to_cores(threads: int, device: torch.device) -> Cores:
     """A collective. Ranks that the launcher has bound already share their cores with nobody."""
     torch.set_num_threads(threads)
     if not hasattr(os, "sched_setaffinity"):
-        return
+        return Cores(threads)
     allowed = sorted(os.sched_getaffinity(0))
     place = f"{socket.gethostname()} {allowed}".encode()
     places = torch.zeros(dist.get_world_size(), dtype=torch.int64, device=device)
@@ -43,3 +45,5 @@ def bind_to_cores(threads: int, device: torch.device) -> None:
         torch.ones(threads << 16).sum()
         for worker, core in zip(sorted(_threads() - before), cores[1:], strict=False):
             os.sched_setaffinity(worker, [core])
+    crowded = threads * len(sharers) > len(allowed)
+    return Cores(threads, spare=len(cores) > threads and not crowded, crowded=crowded)

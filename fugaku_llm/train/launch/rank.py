@@ -1,7 +1,9 @@
-"""The life of one rank. `python -m fugaku_llm.train.launch.rank FOLDER` is what launchers start."""
+"""The life of one rank. `python -m fugaku_llm.train.launch.rank FOLDER START` starts it."""
 
+import importlib
 import multiprocessing
 import os
+import pickle
 import signal
 import socket
 import sys
@@ -17,20 +19,25 @@ import torch
 import torch.distributed as dist
 
 from fugaku_llm.collectives import backend
-from fugaku_llm.collectives.transports import PeerError
+from fugaku_llm.collectives import native as executor
+from fugaku_llm.collectives.transports.base import PeerError
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.errors import UserError, plain_message
-from fugaku_llm.store import write_json
-from fugaku_llm.train.launch.command import transport_of
+from fugaku_llm.kernels import block_sizes, native
+from fugaku_llm.store import claims, write_json
+from fugaku_llm.train.launch.command import meeting_of
 from fugaku_llm.train.launch.cores import bind_to_cores
 from fugaku_llm.train.launch.exchange import (
+    SLOW_IMPORTS,
     STOP_SIGNALS,
     Exchange,
     Failure,
-    Order,
     Rank,
+    Start,
     grace_seconds,
 )
+from fugaku_llm.train.launch.meeting import meet
+from fugaku_llm.train.rank_sync import from_rank_zero
 
 # torchrun, Open MPI, MPICH, Fujitsu's MPI, Slurm. The last is also set around the others.
 _RANK = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
@@ -55,13 +62,28 @@ def rank_from_environment(parallel: ParallelSettings) -> tuple[int, int]:
                 f"parallel.launcher started {started} ranks, but {parallel} needs "
                 f"{parallel.ranks}. Write {{ranks}} for the count in its command."
             )
-        return int(os.environ[rank]), int(os.environ.get(local, 0))
+        # srun's PMI plugins set a rank, and no local one.
+        by_srun = os.environ.get("SLURM_PROCID") == os.environ[rank]
+        fallback = os.environ.get("SLURM_LOCALID", 0) if by_srun else 0
+        return int(os.environ[rank]), int(os.environ.get(local, fallback))
     raise UserError(f"parallel.launcher set none of {', '.join(_RANK)}, so ranks have no number.")
 
 
-def _join(order: Order, exchange: Exchange, number: int, local_number: int) -> str:
+def _load_libraries(start: Start) -> None:
+    """Imports and compilers start child processes, which may crash once MPI has started."""
+    for name in SLOW_IMPORTS:
+        importlib.import_module(name)
+    # What cannot be built is reported when it is needed.
+    with suppress(UserError):
+        executor.load()
+        if start.tuned and (supported := native.supported_instruction_sets()):
+            for name in (supported[0], *native.supported_instruction_sets(narrow=True)):
+                native.load(name)
+
+
+def _join(start: Start, exchange: Exchange, number: int, local_number: int, local: bool) -> str:
     """Start torch.distributed. Returns a description of its collectives."""
-    parallel, device = order.parallel, torch.device(order.train.device)
+    parallel, device = start.parallel, torch.device(start.device)
     os.environ.update(
         RANK=str(number),
         LOCAL_RANK=str(local_number),
@@ -71,11 +93,12 @@ def _join(order: Order, exchange: Exchange, number: int, local_number: int) -> s
     timeout = timedelta(minutes=parallel.timeout_minutes)
     # DeepSpeed makes its groups without a timeout, and they do not inherit the default group's.
     vars(dist.distributed_c10d).update(default_pg_timeout=timeout, default_pg_nccl_timeout=timeout)
-    transport = transport_of(parallel)
-    store = None
-    if transport == "gloo" or device.type == "cuda":
-        store = dist.FileStore(str(exchange.rendezvous), parallel.ranks)
-        store.set_timeout(timeout)
+    store, where = None, ""
+    if meeting_of(parallel) == "gloo" or device.type == "cuda":
+        place = exchange.rendezvous, number, parallel.ranks, start.interface, timeout
+        store, where = meet(*place, local=local)
+    else:
+        _load_libraries(start)
     if device.type == "cuda":
         if local_number >= torch.cuda.device_count():
             raise UserError(
@@ -84,6 +107,7 @@ def _join(order: Order, exchange: Exchange, number: int, local_number: int) -> s
                 "use fewer ranks, or install PyTorch's CUDA build."
             )
         torch.cuda.set_device(local_number)
+        os.environ.update({"NCCL_SOCKET_IFNAME": start.interface} if start.interface else {})
         dist.init_process_group(
             "nccl", store=store, rank=number, world_size=parallel.ranks, timeout=timeout
         )
@@ -93,13 +117,16 @@ def _join(order: Order, exchange: Exchange, number: int, local_number: int) -> s
             rank=number,
             world_size=parallel.ranks,
             collectives=parallel.collectives,
-            transport=transport,
+            transport=parallel.transport,
             store=store,
             timeout_seconds=timeout.total_seconds(),
             shape=parallel.shape,
         )
-    bind_to_cores(order.train.threads, device)
-    return description
+    cores = bind_to_cores(start.threads, device)
+    if transport := backend.transport_in_use():
+        transport.use(cores)
+    block_sizes.use_instead_of_files(from_rank_zero(block_sizes.stored_sizes))
+    return f"{description}; {where}" if where else description
 
 
 def _lost_contact(error: BaseException) -> bool:
@@ -117,11 +144,12 @@ def _fail(error: BaseException, exchange: Exchange, number: int, linger: float) 
     sys.stderr.flush()
     # A launcher kills every rank when one exits. Give the others time to report first.
     time.sleep(linger if waiting else 0)
+    claims.withdraw_all()
     # Unwinding could wait for ever on a collective.
     os._exit(1)
 
 
-def _run(exchange: Exchange, local_number: int | None) -> None:
+def _run(exchange: Exchange, start: Start, local_number: int | None) -> None:
     stop = threading.Event()
     for stop_signal in STOP_SIGNALS:
         signal.signal(stop_signal, lambda *_: stop.set())
@@ -129,16 +157,17 @@ def _run(exchange: Exchange, local_number: int | None) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     number, linger = local_number or 0, 0.0
     try:
-        order = exchange.order()
+        local = local_number is not None
         if local_number is None:
-            number, local_number = rank_from_environment(order.parallel)
-            linger = grace_seconds(order.parallel)
-        collectives = _join(order, exchange, number, local_number)
+            number, local_number = rank_from_environment(start.parallel)
+            linger = grace_seconds(start.parallel)
+        collectives = _join(start, exchange, number, local_number, local)
+        work = pickle.loads(from_rank_zero(exchange.pickled_work))
 
         def stop_requested() -> bool:
             return stop.is_set() or (number == 0 and exchange.stop_file.exists())
 
-        result = order.work(Rank(number, collectives, stop_requested))
+        result = work(Rank(number, collectives, stop_requested))
         dist.barrier()
         if number == 0:
             write_json(exchange.result_file, {"result": result})
@@ -147,19 +176,15 @@ def _run(exchange: Exchange, local_number: int | None) -> None:
         _fail(error, exchange, number, linger)
 
 
-def run_local_rank(exchange: Exchange, number: int) -> None:
+def run_local_rank(exchange: Exchange, start: Start, number: int) -> None:
     def exit_with_supervisor() -> None:
         if supervisor := multiprocessing.parent_process():
             supervisor.join()
             os._exit(1)
 
     threading.Thread(target=exit_with_supervisor, daemon=True).start()
-    # The host's name may not resolve, as on a laptop or in a container.
-    with suppress(StopIteration):
-        loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
-        os.environ["GLOO_SOCKET_IFNAME"] = loopback
-    _run(exchange, number)
+    _run(exchange, start, number)
 
 
 if __name__ == "__main__":
-    _run(Exchange(Path(sys.argv[1])), None)
+    _run(Exchange(Path(sys.argv[1])), Start.from_word(sys.argv[2]), None)

@@ -28,30 +28,30 @@ from fugaku_llm.train.launch.exchange import (
     STOP_SIGNALS,
     Exchange,
     Failure,
-    Order,
+    Start,
     Work,
     grace_seconds,
 )
 
 
-def _local_rank(exchange: Exchange, number: int) -> None:
+def _local_rank(exchange: Exchange, start: Start, number: int) -> None:
     from fugaku_llm.train.launch.rank import run_local_rank
 
-    run_local_rank(exchange, number)
+    run_local_rank(exchange, start, number)
 
 
 class _LocalRanks:
     poll_seconds = 0.05
 
-    def __init__(self, exchange: Exchange, order: Order) -> None:
+    def __init__(self, exchange: Exchange, start: Start) -> None:
         multiprocessing.set_forkserver_preload(["fugaku_llm.train.launch.preload"])
         # CUDA does not survive a fork.
         context: Any = multiprocessing.get_context(
-            "spawn" if order.train.device == "cuda" else "forkserver"
+            "spawn" if start.device == "cuda" else "forkserver"
         )
         self._ranks = [
-            context.Process(target=_local_rank, args=(exchange, number))
-            for number in range(order.parallel.ranks)
+            context.Process(target=_local_rank, args=(exchange, start, number))
+            for number in range(start.parallel.ranks)
         ]
         for rank in self._ranks:
             rank.start()
@@ -76,17 +76,18 @@ class _LocalRanks:
 class _LaunchedRanks:
     poll_seconds = 0.5
 
-    def __init__(self, exchange: Exchange, order: Order) -> None:
-        self._name, *options = launcher_words(order.parallel, order.train.threads)
+    def __init__(self, exchange: Exchange, start: Start) -> None:
+        self._name, *options = launcher_words(start.parallel, start.threads)
         # An environment that was never activated still has its own mpiexec.
         folders = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
         if (program := shutil.which(self._name, path=folders)) is None:
             raise UserError(f"parallel.launcher: there is no {self._name} on this machine's PATH.")
         inherited = {k: v for k, v in os.environ.items() if k not in ("RANK", "WORLD_SIZE")}
-        rank = [sys.executable, "-m", "fugaku_llm.train.launch.rank", str(exchange.path)]
+        # Without -P, every rank would search the working directory for each module.
+        rank = [sys.executable, "-P", "-m", "fugaku_llm.train.launch.rank", str(exchange.path)]
         self._process = subprocess.Popen(
-            [program, *options, *rank],
-            env=inherited | {"OMP_NUM_THREADS": str(order.train.threads)},
+            [program, *options, *rank, start.word()],
+            env=inherited | {"OMP_NUM_THREADS": str(start.threads)},
             stdin=subprocess.DEVNULL,
             # Launchers answer Ctrl-C by killing their ranks, which would lose the last steps.
             start_new_session=True,
@@ -161,23 +162,28 @@ def _diagnose(failures: list[Failure], crash: str | None, parallel: ParallelSett
     )
 
 
-def _watch(ranks: _LocalRanks | _LaunchedRanks, exchange: Exchange, order: Order) -> Any:
+def _watch(ranks: _LocalRanks | _LaunchedRanks, exchange: Exchange, start: Start) -> Any:
     give_up = float("inf")
     while ranks.running() and not ranks.crash() and time.monotonic() < give_up:
         if failures := exchange.failures():
             if not all(failure.waiting for failure in failures):
                 break
-            one_suspect = len(_silent(failures, order.parallel.ranks)) <= 1
-            patience = 1.0 if one_suspect else grace_seconds(order.parallel)
+            one_suspect = len(_silent(failures, start.parallel.ranks)) <= 1
+            patience = 1.0 if one_suspect else grace_seconds(start.parallel)
             give_up = min(give_up, time.monotonic() + patience)
         time.sleep(ranks.poll_seconds)
     if exchange.result_file.exists():
         return read_json(exchange.result_file)["result"]
-    raise UserError(_diagnose(exchange.failures(), ranks.crash(), order.parallel))
+    raise UserError(_diagnose(exchange.failures(), ranks.crash(), start.parallel))
 
 
 def launch(
-    work: Work, train: TrainSettings, parallel: ParallelSettings, *, stoppable: bool = False
+    work: Work,
+    train: TrainSettings,
+    parallel: ParallelSettings,
+    *,
+    stoppable: bool = False,
+    interface: str | None = None,
 ) -> Any:
     """Run `work` on every rank of the layout, and return rank 0's result.
 
@@ -185,17 +191,19 @@ def launch(
     """
     parallel = as_launched_here(parallel)
     check_launch(parallel)
-    order, local = Order(work, train, parallel), parallel.launcher == "local"
+    own = train.model_dump(include={"threads", "device"})
+    start = Start(parallel=parallel, tuned=train.kernels == "tuned", interface=interface, **own)
+    local = parallel.launcher == "local"
     # Other hosts see only the shared file system.
     parent = None if local else (STORE / "launches").absolute()
     if parent:
         parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
         exchange = Exchange(Path(folder))
-        exchange.send_order(order)
+        exchange.prepare(work, parallel.ranks)
         with _relaying_stop(exchange) if stoppable else nullcontext():
-            ranks = (_LocalRanks if local else _LaunchedRanks)(exchange, order)
+            ranks = (_LocalRanks if local else _LaunchedRanks)(exchange, start)
             try:
-                return _watch(ranks, exchange, order)
+                return _watch(ranks, exchange, start)
             finally:
                 ranks.end()

@@ -56,8 +56,9 @@ class InstructionTuning(Task):
 
     def first_weights(self, architecture: Architecture) -> Any:
         from fugaku_llm.model.huggingface import HuggingFaceWeights
+        from fugaku_llm.train.stored_weights import StoredWeights
 
-        return HuggingFaceWeights(self.base.path, architecture)
+        return StoredWeights(lambda: HuggingFaceWeights(self.base.path, architecture))
 
     def some_tokens(self, count: int) -> Iterable[np.ndarray]:
         examples = Examples(self.examples, seed=0)

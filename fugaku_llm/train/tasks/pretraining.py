@@ -1,8 +1,8 @@
 """Learning the mixture, from random weights or from `model.init_from`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from fugaku_llm.shards.mixture import Annealing, Mixture
 from fugaku_llm.store import Artifact, digest_of
 from fugaku_llm.tokenizer import Tokenizer, load_tokenizer
 from fugaku_llm.tokenizer.extension import Extension
-from fugaku_llm.train.checkpoints.index import Index
+from fugaku_llm.train.checkpoints.index import Index, verified_index
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.learning_rate import LearningRateSchedule
 from fugaku_llm.train.starting_point import StartingPoint
@@ -114,17 +114,22 @@ class Pretraining(Task):
 
     def first_weights(self, architecture: Architecture) -> "WeightSource":
         from fugaku_llm.model.weights import RandomWeights
-        from fugaku_llm.train.checkpoints.manager import verify_together
+        from fugaku_llm.train.checkpoints.manager import read_together, verify_together
+        from fugaku_llm.train.stored_weights import StoredWeights
 
         model = self.settings.model
-        if self.inputs.start is None:
+        if (start := self.inputs.start) is None:
             return RandomWeights(architecture, self.settings.train.seed, model.init_std, model.init)
         log.info("Starting from the weights of %s.", model.init_from)
-        return self.inherited_weights(architecture, verify_together)
+        if start.kind != "run":
+            return StoredWeights(partial(self.inherited_weights, architecture))
+        index = verify_together(start.checkpoint)
+        return read_together(partial(self.inherited_weights, architecture, index), index)
 
     def inherited_weights(
-        self, architecture: Architecture, verify: Callable[[Path], Index]
+        self, architecture: Architecture, index: Index | None = None
     ) -> "WeightSource":
+        """A checkpoint is verified here, unless its `index` is given."""
         from fugaku_llm.model.extended_weights import ExtendedWeights
         from fugaku_llm.model.huggingface import HuggingFaceWeights
         from fugaku_llm.train.checkpoints.reader import CheckpointReader
@@ -133,7 +138,7 @@ class Pretraining(Task):
         assert start
         weights: WeightSource
         if start.kind == "run":
-            weights = CheckpointReader(start.checkpoint, verify(start.checkpoint))
+            weights = CheckpointReader(start.checkpoint, index or verified_index(start.checkpoint))
         else:
             weights = HuggingFaceWeights(start.artifact.path, architecture)
         if not self.settings.tokenizer.extend:

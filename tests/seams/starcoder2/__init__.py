@@ -57,7 +57,9 @@ class Starcoder2(Architecture):
         return {"gain": gain, "shift": gain._replace(init="zeros"), "head": head}
 
     def block_cost(self, tensor):
-        return BlockCost(2 + 11 / tensor, 4 + 15 / tensor, 4 + 8 / tensor, 16 + 22 / tensor, 30)
+        return BlockCost(
+            2 + 11 / tensor, 4 + 15 / tensor, 4 + 8 / tensor, 16 + 22 / tensor, 30, 4 + 15 / tensor
+        )
 
     def layer_classes(self):
         from .layers import LAYERS

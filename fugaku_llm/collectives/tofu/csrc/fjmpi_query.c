@@ -1,4 +1,4 @@
-/* Asks Fujitsu MPI where the ranks are. It is compiled on the spot, because the values of the
+/* Asks Fujitsu MPI where the ranks are. It is compiled at the site, because the values of the
  * FJMPI constants and the type of a communicator are known only to the site's headers. */
 #include <mpi.h>
 

@@ -38,7 +38,7 @@ INLINE bits b_add(bits a, bits b) { return a + b; }
 INLINE bits b_mul(bits a, bits b) { return a * b; }
 INLINE bits b_xor(bits a, bits b) { return a ^ b; }
 INLINE bits b_shift(bits a, int count) { return a >> count; }
-INLINE vec b_to_float(bits a) { return __builtin_convertvector(a, vec); }
+INLINE vec b_to_float(bits a) { return (vec){a[0], a[1], a[2], a[3]}; }
 
 INLINE void v_transpose(const float *from, int64_t from_stride, float *to, int64_t to_stride) {
     for (int i = 0; i < SQUARE; i++)

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fugaku_llm.cluster.scheduler import (
+from fugaku_llm.schedulers.base import (
     Ending,
     Full,
     NoAnswer,
+    Outage,
     Refused,
     Status,
+    Survived,
     ask,
     ask_to_submit,
     said,
@@ -27,7 +29,10 @@ _ITEMS = {
 _LIVING = {"ACC", "QUE", "RNA", "RNP", "RUN", "RNE", "RNO", "HLD", "SPP", "SPD", "RSM"}
 _ENDED = {"EXT", "CCL", "RJT", "ERR"}
 _IDS_IN_A_QUESTION = 200
-_ACCEPT_LIMIT = 72
+# The queue is closed, the system was being reconfigured, the user has too many jobs.
+_NOT_NOW = {59, 68, 72}
+# The manager is unreachable or has failed, perhaps after it took the job.
+_OUTAGES = {90, 91}
 _HISTORY_DAYS = 90
 
 _PREEMPTED = Ending("fault", "was pre-empted by another job")
@@ -118,18 +123,19 @@ def _pjstat(items: Iterable[str], *arguments: str) -> str:
 
 
 class Pjm:
+    def __init__(self, options: Sequence[str] = ()) -> None:
+        """`options` are for pjsub's command line."""
+        self._options = options
+
     def submit(self, script: Path) -> str:
-        answer = ask_to_submit("pjsub", str(script))
+        answer = ask_to_submit("pjsub", *self._options, str(script))
         text = answer.stdout + answer.stderr
         if accepted := re.search(r"pjsub Job ([0-9]+) submitted", text):
             return accepted[1]
-        code = int(error[1]) if (error := re.search(r"\[ERR\.\] PJM ([0-9]+)", text)) else None
-        if code == _ACCEPT_LIMIT:
-            raise Full(said(answer))
-        # The codes that are known to be about the job itself all lie below that one.
-        if "not a data area" in text or (code is not None and code < _ACCEPT_LIMIT):
+        codes = set(map(int, re.findall(r"\[ERR\.\] PJM ([0-9]+)", text)))
+        if "not a data area" in text or codes - _NOT_NOW - _OUTAGES:
             raise Refused(said(answer))
-        raise NoAnswer(said(answer))
+        raise (Outage if codes & _OUTAGES else Full if codes else NoAnswer)(said(answer))
 
     def statuses(self, ids: Sequence[str]) -> list[Status]:
         found: list[Status] = []
@@ -149,6 +155,12 @@ class Pjm:
     def cancel(self, ids: Sequence[str]) -> None:
         answer = ask("pjdel", *ids)
         codes = set(re.findall(r"\[ERR\.\] PJM ([0-9]+)", answer.stdout + answer.stderr))
-        # These say that the job is gone, or on its way out.
         if answer.returncode and not (codes and codes <= {"0112", "0113"}):
             raise NoAnswer(said(answer))
+        # A job refuses with 0113 in its prologue, and then runs.
+        if "0113" in codes and (living := [s.id for s in self.statuses(ids) if not s.ending]):
+            raise Survived(living)
+
+
+def is_running(job_id: str) -> bool:
+    return any(row["ST"] in _LIVING for row in _rows(_pjstat(_ITEMS, job_id)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from fugaku_llm.cluster.scheduler import (
+from fugaku_llm.schedulers.base import (
     Ending,
     Full,
     NoAnswer,
@@ -28,6 +28,7 @@ _ENDINGS = {
     "PREEMPTED": Ending("fault", "was pre-empted by another job"),
     "DEADLINE": Ending("fault", "was stopped for a deadline"),
 }
+_CLOCKS_DIFFER_SECONDS = 5
 
 
 def _output(*command: str) -> str:
@@ -77,6 +78,35 @@ class Slurm:
         _output("scancel", *ids)
 
 
+def _field(job_id: str, fields: str) -> str:
+    """Empty once the controller has forgotten the job."""
+    answer = ask("env", "SLURM_TIME_FORMAT=%s", "squeue", "-h", f"--format={fields}", "-j", job_id)
+    if answer.returncode and "Invalid job id" not in answer.stderr:
+        raise NoAnswer(said(answer))
+    return answer.stdout.strip()
+
+
+def state_of(job_id: str) -> str | None:
+    return _field(job_id, "%T") or None
+
+
+def has_run_since(job_id: str, moment: int) -> bool:
+    """A job that was requeued has the same id, and none of its earlier processes."""
+    state, _, start = _field(job_id, "%T %S").partition(" ")
+    started_later = start.isdecimal() and int(start) > moment + _CLOCKS_DIFFER_SECONDS
+    return state not in ("", "PENDING", *_ENDINGS) and not started_later
+
+
+def sizes_of_nodes(partition: str | None) -> list[tuple[int, int]]:
+    """Cores and MiB, in a partition or else the default one. Empty if Slurm does not tell."""
+    with suppress(NoAnswer):
+        table = _output("sinfo", "-h", "-N", "--format=%P|%c|%m")
+        rows = re.findall(r"^([^|*\n]+)(\*?)\|([0-9]+)\|([0-9]+)", table, re.MULTILINE)
+        wanted = (row for row in rows if (row[0] == partition if partition else row[1]))
+        return [(int(cores), int(memory)) for *_, cores, memory in wanted]
+    return []
+
+
 def jobs_from_here(prefix: str) -> list[str]:
     """The ids of living jobs that have such a name and this working directory."""
     lines = _output("squeue", "--me", "-h", "--format=%i|%j|%Z").splitlines()
@@ -90,5 +120,5 @@ def requeue_this_job() -> None:
     number = os.environ.get("SLURM_JOB_ID")
     with suppress(NoAnswer):
         # A job that was cancelled would come back to life.
-        if number and _output("squeue", "-h", "--format=%T", "-j", number).strip() == "RUNNING":
+        if number and state_of(number) == "RUNNING":
             _output("scontrol", "requeue", number)

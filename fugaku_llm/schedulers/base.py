@@ -17,11 +17,23 @@ class Refused(UserError):
 
 
 class Full(Exception):
-    """The job was not accepted, because the user has too many already."""
+    """The job was not accepted for now: the user has too many, or the queue is closed."""
 
 
 class NoAnswer(Exception):
     """Whether the command did anything is unknown."""
+
+
+class Outage(NoAnswer):
+    """The scheduler itself says that it is out of order."""
+
+
+class Survived(NoAnswer):
+    """These jobs cannot be cancelled in their present state."""
+
+    def __init__(self, ids: Sequence[str]) -> None:
+        super().__init__(f"job {', '.join(ids)} cannot be cancelled in its present state")
+        self.ids = list(ids)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""What carries messages between global ranks, and runs compiled programs."""

@@ -1,0 +1,1 @@
+"""The commands of PJM and Slurm, and what their answers mean."""
