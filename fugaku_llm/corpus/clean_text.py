@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fugaku_llm.corpus.records import CleanSource
-from fugaku_llm.corpus.table import read_rows
+from fugaku_llm.corpus.table import read_utf8
 from fugaku_llm.store import read_json
 
 
@@ -19,8 +19,12 @@ def part_digest(source: CleanSource, split: str, part: int) -> str:
     return str(read_json(source.part_record(part))[split]["digest"])
 
 
-def read_texts(source: CleanSource, split: str, part: int | None = None) -> Iterator[str]:
-    """One part's texts, or all of them in an order that does not depend on the parts."""
+def read_encoded(source: CleanSource, split: str, part: int | None = None) -> Iterator[bytes]:
+    """One part's texts in UTF-8, or all of them in an order that does not depend on the parts."""
     for number in range(source.parts) if part is None else [part]:
         if file := part_file(source, split, number):
-            yield from (text for _, text in read_rows(file, ["text"]))
+            yield from read_utf8(file, "text")
+
+
+def read_texts(source: CleanSource, split: str, part: int | None = None) -> Iterator[str]:
+    return map(bytes.decode, read_encoded(source, split, part))

@@ -119,3 +119,10 @@ def read_numbers(path: Path, column: str) -> np.ndarray:
         chunks = file.read([column], use_threads=False)[column].chunks
     pieces = [np.frombuffer(c.buffers()[1], np.uint64, len(c), c.offset * 8) for c in chunks if c]
     return np.concatenate([np.empty(0, np.uint64), *pieces])
+
+
+def read_utf8(path: Path, column: str) -> Iterator[bytes]:
+    with pq.ParquetFile(path) as file:
+        for group in range(file.num_row_groups):
+            for chunk in file.read_row_group(group, [column], use_threads=False)[column].chunks:
+                yield from chunk.view(pa.binary()).to_pylist()

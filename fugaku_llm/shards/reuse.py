@@ -18,7 +18,7 @@ _CATALOGUE = STORE / "shard-catalogue"
 
 
 def reuse_or_write(
-    tokenizer: Tokenizer, texts: Iterable[str], texts_digest: str, prefix: Path
+    tokenizer: Tokenizer, texts: Iterable[bytes], texts_digest: str, prefix: Path
 ) -> Shard | None:
     """Like `write_shard`, but `texts` stays unread if an intact shard of them exists."""
     key = digest_of([tokenizer.checksum, tokenizer.eos_id, texts_digest, *tokenizer.roles.lead])

@@ -50,6 +50,9 @@ class Tokenizer(ABC):
     @abstractmethod
     def encode_all(self, texts: list[str]) -> list[NDArray[np.int32]]: ...
 
+    def encode_utf8(self, texts: list[bytes]) -> list[NDArray[np.int32]]:
+        return self.encode_all([text.decode() for text in texts])
+
     def encode(self, text: str) -> list[int]:
         return self.encode_all([text])[0].tolist()
 

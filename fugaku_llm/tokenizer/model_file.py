@@ -78,6 +78,9 @@ class SentencePieceTokenizer(Tokenizer):
     def encode_all(self, texts: list[str]) -> list[NDArray[np.int32]]:
         return self._processor.encode_as_numpy(texts, num_threads=1)
 
+    def encode_utf8(self, texts: list[bytes]) -> list[NDArray[np.int32]]:
+        return self._processor.encode_as_numpy(texts, num_threads=1)
+
     def decode(self, ids: Sequence[int]) -> str:
         return self._processor.decode([int(token) for token in ids if token != self.eos_id])
 

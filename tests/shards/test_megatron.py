@@ -32,7 +32,7 @@ def wide_tokenizer():
 
 @pytest.mark.parametrize("wide", [False, True])
 def test_our_files_equal_megatrons_byte_for_byte(tmp_path, monkeypatch, megatron, tokenizer, wide):
-    monkeypatch.setattr(write, "_CHARACTERS_PER_BATCH", 100)
+    monkeypatch.setattr(write, "_BYTES_PER_BATCH", 100)
     tokenizer = wide_tokenizer() if wide else tokenizer
     documents = [[*tokenizer.encode(text), tokenizer.eos_id] for text in prose()]
     shard = write_shard(tokenizer, prose(), tmp_path / "ours")
@@ -77,7 +77,7 @@ def test_a_failure_while_writing_leaves_no_file(tmp_path, monkeypatch, tokenizer
         yield from prose()
         raise OSError("lost the disk")
 
-    monkeypatch.setattr(write, "_CHARACTERS_PER_BATCH", 100)
+    monkeypatch.setattr(write, "_BYTES_PER_BATCH", 100)
     with pytest.raises(OSError, match="lost the disk"):
         write_shard(tokenizer, texts(), tmp_path / "a")
     assert not list(tmp_path.iterdir())
