@@ -11,7 +11,15 @@ from fugaku_llm.kernels.dropout import Dropout
 from fugaku_llm.kernels.library import Heads, Library
 from fugaku_llm.kernels.loss import LinearCrossEntropy
 from fugaku_llm.kernels.native import AdamW
-from fugaku_llm.kernels.plain import Affine, Errands, HeadNorm, Kernels, check_targets, real_rows
+from fugaku_llm.kernels.plain import (
+    IGNORED_TARGET,
+    Affine,
+    Errands,
+    HeadNorm,
+    Kernels,
+    check_targets,
+    real_rows,
+)
 from fugaku_llm.kernels.weight_cache import WeightCache
 
 
@@ -137,6 +145,9 @@ class TunedKernels(Kernels):
         z_loss: float = 0.0,
     ) -> Tensor:
         check_targets(x, targets, vocab_size)
+        if not (counted := targets != IGNORED_TARGET).all():
+            # Prompts and padding, which can be most of a sample, need no logits.
+            x, targets = x[counted], targets[counted]
         words = range(vocab_start, vocab_start + real_rows(weight, vocab_start, vocab_size))
         differentiate = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
         return LinearCrossEntropy.apply(
