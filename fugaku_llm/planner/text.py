@@ -129,13 +129,16 @@ def _alternatives(figures: Figures) -> list[str]:
             f"On {asked:,} nodes, no layout fits in memory with {HEADROOM - 1:.0%} to spare. "
             "Ask for more nodes, or raise train.threads so that fewer ranks share one.",
         ]
-    lines = ["", f"Layouts for {asked:,} nodes, fastest first", *_table(layouts)]
-    if smaller:
-        lines += ["", "Faster still, on fewer nodes", *_table(smaller)]
+    lines = ["", f"Layouts for {asked:,} nodes, fastest first", *_recommending(layouts)]
+    return lines + (
+        ["", "Faster still, on fewer nodes", *_recommending(smaller)] if smaller else []
+    )
+
+
+def _recommending(layouts: list[Figures]) -> list[str]:
     best = layouts[0]
     return [
-        *lines,
-        "",
+        *_table(layouts),
         f"The first is {best['speedup']:.2f} times as fast as the config's own layout:",
         "  parallel: {{tensor: {tensor}, pipeline: {pipeline}, data: {data}, zero: {zero}, "
         "recompute: {stages}, schedule: {schedule}, chunks: {parts}, shape: null}}".format(

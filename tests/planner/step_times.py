@@ -2,7 +2,8 @@
 
 It may be given a number of rounds, and then names of models.
 Each layout's ranks stay alive and take a step in turn, so that a slow spell of the machine falls
-on all alike. It needs two cores.
+on all alike. It needs two quiet cores, and fails if a layout that the planner was not fitted to
+is off by more than 15%.
 """
 
 import multiprocessing
@@ -21,6 +22,7 @@ from fugaku_llm.planner.workload import Workload
 from fugaku_llm.train.launch.supervisor import launch
 from tests.planner.measure import steps_on_noise, workload
 
+MOST_ERROR = 0.15
 SPLIT = {"pipeline": 2, "schedule": "zero_bubble"}
 # A model's first layout is one rank. The planner's constants were fitted to the default model.
 MODELS = {
@@ -99,6 +101,11 @@ def race(shape, layouts, rounds):
 
 
 if __name__ == "__main__":
+    missed = []
     for name in sys.argv[2:] or MODELS:
         table = race(*MODELS[name], rounds=int(sys.argv[1]) if sys.argv[1:] else 10)
         print(name, table.round(3).to_string(), sep="\n", flush=True)
+        if name != "default":
+            missed += [f"{name} {row}" for row in table.index[table.error.abs() > MOST_ERROR]]
+    if missed:
+        sys.exit("\n".join([f"The plan is off by more than {MOST_ERROR:.0%} for:", *missed]))

@@ -54,11 +54,13 @@ def test_the_parts_add_up(plan):
 def test_the_recommended_lines_are_a_config_with_the_promised_gain(plan, capsys):
     before = plan(PRESET, "--nodes", "13824")
     main(["plan", PRESET, "--nodes", "13824"])
-    after = plan(PRESET, **yaml.safe_load("\n".join(capsys.readouterr().out.splitlines()[-2:])))
-    gain = before["step_seconds"] / after["step_seconds"]
-    assert gain == pytest.approx(before["layouts"][0]["speedup"])
-    assert gain > 1.2
-    assert (after["nodes"], after["fits"]) == (13_824, True)
+    tables = capsys.readouterr().out.split("\n\n")[-2:]
+    for table, key in zip(tables, ("layouts", "smaller_layouts"), strict=True):
+        after = plan(PRESET, **yaml.safe_load("\n".join(table.splitlines()[-2:])))
+        gain, best = before["step_seconds"] / after["step_seconds"], before[key][0]
+        assert gain == pytest.approx(best["speedup"]) and f"first is {gain:.2f} times" in table
+        assert gain > 1.2
+        assert after["fits"] and (after["nodes"] == 13_824) == (key == "layouts")
 
 
 @pytest.mark.parametrize(
