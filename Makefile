@@ -1,7 +1,7 @@
 PYTHON ?= python3
 TORCH_INDEX_URL ?= https://download.pytorch.org/whl/cpu
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --quiet --constraint constraints.txt
 # The venv's own programs, such as mpiexec, must be found without activating it.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -9,7 +9,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 .PHONY: run install test test-full lint constraints
 
 run: install
-	$(BIN)/python -m snakemake
+	@$(BIN)/python -m snakemake
 
 install: .venv/installed
 
@@ -29,17 +29,18 @@ lint: .venv/installed-dev
 .venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 	  { echo "fugaku-llm needs Python 3.11 or newer. Name one: make PYTHON=python3.11"; exit 1; }
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -m venv .venv
 
 # PyPI's PyTorch brings gigabytes of CUDA, on Arm too.
 .venv/torch-tried: constraints.txt | .venv/pyvenv.cfg
-	$(INSTALL) --no-deps --retries 0 --timeout 30 --index-url $(TORCH_INDEX_URL) torch || \
-	  echo "$(TORCH_INDEX_URL) gave no PyTorch, so it comes from pip's own index."
-	touch $@
+	@echo "Installing into .venv, which takes a few minutes."
+	@$(INSTALL) --no-deps --retries 0 --timeout 30 --index-url $(TORCH_INDEX_URL) torch 2>$@.log || \
+	  echo "$(TORCH_INDEX_URL) gave no PyTorch ($@.log), so it comes from pip's own index."
+	@touch $@
 
 .venv/installed: pyproject.toml .venv/torch-tried
-	$(INSTALL) --editable ".[bench,gguf,slurm,tasks]"
-	touch $@
+	@$(INSTALL) --editable ".[bench,gguf,slurm,tasks]"
+	@touch $@
 
 .venv/installed-dev: pyproject.toml .venv/torch-tried
 	$(INSTALL) --editable ".[test,lint]"

@@ -1,4 +1,4 @@
-"""When processes end: with their parent, or with their job."""
+"""How processes may start, and when they end: with their parent, or with their job."""
 
 import ctypes
 import os
@@ -7,6 +7,8 @@ import sys
 import threading
 import time
 
+DRIVER_VARIABLE = "FUGAKU_LLM_DRIVER"
+"""The process with which a local job ends."""
 JOB_END_VARIABLE = "FUGAKU_LLM_JOB_END"
 """When the queued job that we run in will be killed, in seconds since 1970."""
 JOB_ENTRY_VARIABLE = "FUGAKU_LLM_JOB_ENTRY"
@@ -14,6 +16,23 @@ JOB_ENTRY_VARIABLE = "FUGAKU_LLM_JOB_ENTRY"
 
 _PR_SET_PDEATHSIG = 1
 _LIBC = ctypes.CDLL(None)
+_forkable: set[int] = set()
+
+
+def allow_forks() -> None:
+    """Declare that this process has started no pool of threads, which a fork would break."""
+    _forkable.add(os.getpid())
+
+
+def may_fork() -> bool:
+    return os.getpid() in _forkable
+
+
+def killed_by(status: int) -> str:
+    """How a process with that negative exit status ended."""
+    name = signal.Signals(-status).name
+    hint = " Often that means memory ran out." if name == "SIGKILL" else ""
+    return f"was killed by {name}.{hint}"
 
 
 def signal_on_parent_death(number: int = signal.SIGTERM) -> None:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the compute nodes' environment of this fugaku-llm: FOLDER, and FOLDER.tar for staging.
-# Run it on a node of their architecture. Only the first run needs the network; see docs/site.md.
+# Run it on a node of their architecture. Only the first run needs the network; see docs/clusters.md.
 set -euo pipefail
 
 fail() {

@@ -1,4 +1,4 @@
-"""A Snakemake executor for Fujitsu's PJM, as on Fugaku. `docs/fugaku.md` lists its resources."""
+"""A Snakemake executor for Fujitsu's PJM, as on Fugaku. `docs/clusters.md` lists its resources."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,5 +1,5 @@
 # Fugaku-LLM's model, schedule, layout and mixture, with public data in place of its corpora.
-# It needs 13,824 nodes, and has never been run: see docs/fugaku.md.
+# It needs 13,824 nodes, and has never been run: see docs/clusters.md.
 # Modelled 1.7 times as fast with parallel: {schedule: zero_bubble, chunks: 5, recompute: false}.
 # Weights are the original's billions of tokens.
 # Each cap is that many tokens in bytes, with room for what cleaning drops.

@@ -1,5 +1,5 @@
 # A Japanese/English Llama of 1.1B parameters from random weights, on 50B tokens, for Fugaku.
-# It has been planned and never run: see docs/models.md. Weights are billions of tokens.
+# It has been planned and never run: see docs/performance.md. Weights are billions of tokens.
 name: llama-1b
 
 sources:

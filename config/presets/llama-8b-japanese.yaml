@@ -1,5 +1,5 @@
 # Continues Llama 3.1 8B on 100B tokens, nine tenths of them Japanese, for Fugaku.
-# It has been planned and never run: see docs/models.md. Weights are billions of tokens.
+# It has been planned and never run: see docs/performance.md. Weights are billions of tokens.
 # The model is gated: accept the Llama 3.1 Community License on the Hub, then run `hf auth login`.
 name: llama-8b-japanese
 

@@ -32,12 +32,18 @@ def _parser() -> argparse.ArgumentParser:
         epilog="commands:\n" + "\n".join(f"  {name:10}{text}" for name, text in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.add_argument("--version", action="store_true", help="print the version")
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of those below")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["--version"]:
+        from importlib.metadata import version  # Slow to import.
+
+        print(f"fugaku-llm {version('fugaku-llm')}")
+        return
     name = _parser().parse_args(words[:1] or ["--help"]).command
     parser = argparse.ArgumentParser(prog=f"fugaku-llm {name}", description=COMMANDS[name])
     try:

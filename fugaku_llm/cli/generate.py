@@ -106,7 +106,8 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     chat = arguments.chat or bool(system)
     folder = find_model(arguments.model, tuned=chat)
 
-    from fugaku_llm.evaluate.pretrained import Sampling, answer, continue_text, load_model
+    from fugaku_llm.evaluate.decoding import Sampling
+    from fugaku_llm.evaluate.pretrained import answer, continue_text, load_model
     from fugaku_llm.tokenizer import load_tokenizer
 
     model, tokenizer = load_model(folder), load_tokenizer(folder)

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fugaku_llm.bundle import DEFAULT_CONFIG, SNAKEFILE
+from fugaku_llm.bundle import DEFAULT_CONFIG, RULES, SNAKEFILE
 from fugaku_llm.config.load import load_settings, merge, read_config
 from fugaku_llm.dag.targets import STAGE_TARGETS
-from fugaku_llm.errors import require
+from fugaku_llm.errors import UserError, require
+from fugaku_llm.progress import VERBOSE_VARIABLE
 from fugaku_llm.store import STORE, atomic_path, digest_of
 
-TARGETS = (*STAGE_TARGETS, "gguf", "all")
+TARGETS = (*STAGE_TARGETS, "gguf", "report", "all")
 _CONFIG_FLAGS = ("--configfile", "--configfiles")
 
 
@@ -57,17 +58,36 @@ def _take_configs(words: list[str]) -> tuple[list[Path], list[str]]:
     return configs, rest
 
 
+def _check_target(word: str, configs: Sequence[Path]) -> None:
+    """A first word that is no target was taken for a config. Rules and files are targets too."""
+    absent = [str(file) for file in configs if not file.exists()]
+    rules = "".join(file.read_text(encoding="utf-8") for file in RULES.glob("*.smk"))
+    for name in (*absent, word):
+        known = name in TARGETS or f"rule {name}:" in rules or Path(name).exists()
+        if re.fullmatch(r"\w+", name) and not known:
+            targets = ", ".join(TARGETS)
+            raise UserError(
+                f"'{name}' is no config file and no target. The targets are: {targets}."
+            )
+
+
 def main(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.usage = "%(prog)s [CONFIG ...] [TARGET] [SNAKEMAKE OPTION ...]"
     parser.epilog = (
         f"Each CONFIG merges onto those before it. TARGET is one of {', '.join(TARGETS)}. "
-        "Options such as -n go to Snakemake."
+        "Other options, such as -n, go to Snakemake."
     )
+    parser.add_argument("--verbose", action="store_true", help="show every job, and its details")
     if {"-h", "--help"} & set(words):
         parser.parse_args(["--help"])
     given, words = _take_configs(words)
     if re.search(r"--workflow-profile[ =]slurm\b", " ".join(words)):
         require("snakemake_executor_plugin_slurm", "slurm", "The slurm profile")
+    if "--verbose" in words:
+        # Snakemake's own would add its debugging output. Given twice, it does.
+        words.remove("--verbose")
+        os.environ[VERBOSE_VARIABLE] = "1"
+    _check_target(words[0] if words else "all", given)
     files = config_files(given)
     # `--config` may supply what the files lack, so then the workflow alone can judge them.
     if "--config" not in words:

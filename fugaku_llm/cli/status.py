@@ -8,6 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from fugaku_llm.dag.failures import failures_of
 from fugaku_llm.dag.records import (
     RunRecord,
     no_such_run,
@@ -17,6 +18,7 @@ from fugaku_llm.dag.records import (
     runs_called,
 )
 from fugaku_llm.store.locks import is_held
+from fugaku_llm.train.divergence import divergence_of
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.metrics import read_metrics
 
@@ -39,26 +41,30 @@ def _training(folder: RunFolder) -> dict[str, Any] | None:
     }
 
 
-def _tuning_folder(record: RunRecord) -> RunFolder | None:
-    manifests = record.stages["train"][1:]
-    folders = (RunFolder(manifest.parent) for manifest in manifests)
-    return next((folder for folder in folders if folder.started), None)
+def _outcome(record: RunRecord, runs: list[RunFolder], *, finished: bool) -> dict[str, Any]:
+    locks = [run_lock_file(record.name), *(run.lock for run in runs)]
+    if not finished and any(map(is_held, locks)):
+        return {"state": "running", "message": None}
+    if not finished and runs and (outcome := runs[-1].outcome()):
+        return {key: outcome[key] for key in ("state", "message")}
+    if not finished and record.plan and (messages := failures_of(record.plan)):
+        return {"state": "failed", "message": "\n".join(messages)}
+    if found := next(filter(None, map(divergence_of, runs)), None):
+        return {"state": "diverged", "message": f"{found['how']} Run again with a lower rate."}
+    return {"state": "finished" if finished else "stopped", "message": None}
 
 
 def _status(record: RunRecord) -> dict[str, Any]:
     stages = {name: all(file.exists() for file in files) for name, files in record.stages.items()}
-    tuning = _tuning_folder(record)
-    latest = tuning or record.train
-    running = is_held(run_lock_file(record.name)) or is_held(latest.lock)
-    outcome = {"state": "finished" if all(stages.values()) else "running", "message": None}
-    if not (running or all(stages.values())):
-        outcome = latest.outcome() or outcome | {"state": "stopped"}
+    runs = [run for run in record.runs if run.started]
     return {
         "name": record.name,
-        **outcome,
-        "stages": stages,
-        "train": _training(record.train),
-        "tune": _training(tuning) if tuning else None,
+        **_outcome(record, runs, finished=all(stages.values())),
+        "stages": stages
+        if record.runs
+        else {name: stages[name] for name in ("evaluate", "report")},
+        "train": next(map(_training, record.runs[:1]), None),
+        "tune": next(filter(None, map(_training, record.runs[1:])), None),
         "earlier": [str(path) for path in record.earlier if path.exists()],
         "corrections": record.corrections,
     }

@@ -1,9 +1,12 @@
 """A profile's `places.yaml`: where each rule runs, for how long, and with how much memory."""
 
+from collections.abc import Iterable
 from typing import Literal
 
+from fugaku_llm.bundle import ROOT
 from fugaku_llm.cluster.machine import profile_file, read_table
 from fugaku_llm.config.base import Positive, Section
+from fugaku_llm.errors import UserError, suggest
 
 
 class Place(Section):
@@ -25,3 +28,11 @@ class _Places(Section):
 
 def load_places(profile: str) -> dict[str, Place]:
     return read_table(_Places, profile_file(profile, "places.yaml")).rules
+
+
+def check_places(profile: str, rules: Iterable[str]) -> None:
+    """`rules` are those of the workflow, which lacks the ones that its config does not need."""
+    known = {*rules, *read_table(_Places, ROOT / "profiles/slurm/places.yaml").rules}
+    for name in load_places(profile).keys() - known:
+        file = profile_file(profile, "places.yaml")
+        raise UserError(f"{file}: there is no rule '{name}'. {suggest(name, known)}")

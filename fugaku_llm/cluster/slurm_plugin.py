@@ -12,9 +12,12 @@ from fugaku_llm.errors import UserError
 from fugaku_llm.progress import log
 from fugaku_llm.schedulers.base import NoAnswer
 from fugaku_llm.schedulers.slurm import jobs_from_here, sizes_of_nodes, state_of
+from fugaku_llm.store import STORE
+from fugaku_llm.store.atomic import remove
 
 # From `slurm-jobname-prefix` in the profile.
 _JOB_PREFIX = "fugaku-llm_"
+_SENT_PLANS = Path(".snakemake/slurm-plans")
 # Slurm kills a job at its request. The planner is good to 15%, and two Snakemakes run beside a job.
 _MARGIN, _EXTRA_BYTES = 1.2, 600_000_000
 
@@ -29,6 +32,7 @@ def outwait_earlier_jobs(poll_seconds: float) -> None:
     while True:
         try:
             if not (ids := jobs_from_here(_JOB_PREFIX)):
+                remove(_SENT_PLANS)
                 return
         except NoAnswer as error:
             if not announced:
@@ -37,6 +41,20 @@ def outwait_earlier_jobs(poll_seconds: float) -> None:
             log.info("Waiting for an earlier driver's jobs. To end them: scancel %s", " ".join(ids))
         announced = True
         time.sleep(poll_seconds)
+
+
+def note_plan(file: Path) -> None:
+    """Jobs of this plan may wait in Slurm's queue from now on, and outlive their driver."""
+    _SENT_PLANS.mkdir(parents=True, exist_ok=True)
+    (_SENT_PLANS / file.name).touch()
+
+
+def plans_in_queue() -> set[Path]:
+    """Slurm does not tell which plan a job has, so any job from here keeps all that were sent."""
+    sent = {STORE / "plans" / note.name for note in _SENT_PLANS.glob("*.json")}
+    with suppress(NoAnswer):
+        return sent if sent and jobs_from_here(_JOB_PREFIX) else set()
+    return sent
 
 
 def check_paths() -> None:

@@ -88,6 +88,8 @@ def _training(settings: Settings) -> Iterator[str]:
 
 def _evaluation(settings: Settings) -> Iterator[str]:
     evaluate = settings.evaluate
+    if settings.only_references and settings.sources:
+        yield "sources have no effect, as references are scored on benchmarks alone."
     for number, task in enumerate(evaluate.tasks):
         name = f"evaluate.tasks[{number}]"
         if not task.scored:

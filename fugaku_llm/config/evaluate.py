@@ -152,7 +152,7 @@ class EvaluateSettings(Section):
     prompts: list[str] = ["日本の", "The history of", "def"]
     """Beginnings that the model continues for the report."""
     tasks: list[Annotated[TaskSettings, _short_for("name")]] = []
-    """Benchmarks to score. The `decontaminate` stage keeps their files out of the corpus."""
+    """Benchmarks to score. The `decontaminate` stage keeps their items out of the corpus."""
     precision: Literal["fp32", "auto"] = "fp32"
     """Of benchmarks' likelihoods. `auto` takes 16-bit products where they are faster."""
     checkpoints: list[Whole] = []

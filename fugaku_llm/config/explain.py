@@ -1,5 +1,6 @@
 """Validation errors in the config's own words."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -65,7 +66,10 @@ def explain(error: ValidationError, config: Mapping[str, Any], places: Mapping[t
     for detail in error.errors():
         keys = _keys_of(detail, config)
         name = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in keys).lstrip(".")
-        parents = (tuple(map(str, keys[:end])) for end in range(len(keys), 0, -1))
-        place = next((f"{places[parent]}: " for parent in parents if parent in places), "")
-        lines.setdefault(name, f"{place}{name}: {_reason(detail)}")
+        own, *parents = (tuple(map(str, keys[:end])) for end in range(len(keys), -1, -1))
+        # A key at its default stands nowhere, but the one that it conflicts with does.
+        rivals = re.findall(r"\b[a-z]+(?:\.[a-z_]+)+", reason := _reason(detail))
+        paths = [own, *(tuple(rival.split(".")) for rival in rivals), *parents]
+        place = next((f"{places[path]}: " for path in paths if path in places), "")
+        lines.setdefault(name, f"{place}{name}: {reason}")
     return "\n".join(lines.values())

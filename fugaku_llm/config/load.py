@@ -150,7 +150,18 @@ def _under_recipe(config: dict[str, Any], places: Mapping[tuple, str]) -> Settin
     return settings
 
 
+def _names_only_references(config: dict[str, Any]) -> bool:
+    match config:
+        case {"model": {"init_from": str()}}:
+            return False
+        case {"sources": [], "evaluate": {"references": [_, *_]}}:
+            return True
+    return False
+
+
 def _settings_of(config: dict[str, Any], places: dict[tuple, str], own_sources: bool) -> Settings:
+    if _names_only_references(config) and not {("train", "steps"), ("train", "tokens")} & {*places}:
+        config = merge(config, {"train": {"steps": 0}})
     settings = _under_recipe(config, places)
     for keys in SYNONYMS:
         if len(given := [key for key in keys if config["train"].get(key) is not None]) > 1:
@@ -158,6 +169,20 @@ def _settings_of(config: dict[str, Any], places: dict[tuple, str], own_sources: 
     if not (settings.learns_from_sources or own_sources):
         return settings.model_copy(update={"sources": []})
     return settings
+
+
+def _overlaid(places: dict[tuple, str], lines: dict[tuple, str], content: Any) -> dict[tuple, str]:
+    """What a later file has replaced stands nowhere any more."""
+
+    def survives(path: tuple) -> bool:
+        value = content
+        for key in path[:-1]:
+            if not isinstance(value, Mapping) or key not in value:
+                break
+            value = value[key]
+        return isinstance(value, Mapping | None)
+
+    return {path: place for path, place in places.items() if survives(path)} | lines
 
 
 def _pointing_at_sweep(places: dict[tuple, str], keys: Iterable[str]) -> dict[tuple, str]:
@@ -193,7 +218,7 @@ def load_variants(files: Sequence[Path] = (), overrides: Mapping[str, Any] = {})
         content, lines = _parse(path)
         config = merge(config, content)
         if path != DEFAULT_CONFIG:
-            places |= lines
+            places = _overlaid(places, lines, content)
     config = merge(config, overrides)
     own_sources = ("sources",) in places or "sources" in overrides
     try:

@@ -23,9 +23,9 @@ class Settings(Section):
     name: Name
     """Results appear under `results/<name>/`."""
     recipe: Literal["fugaku", "modern"] = "fugaku"
-    """A set of defaults. `fugaku` has those of this page, and `modern` [its own](recipe.md)."""
+    """Defaults: `fugaku` has these, and `modern` [its own](training.md#the-modern-recipe)."""
     sweep: dict[str, list[JsonValue]] = {}
-    """Lists of values by dotted key. Every combination is a run: see [sweeps](sweeps.md)."""
+    """Lists of values by dotted key. Every combination is [a run](workflow.md#sweeps)."""
     sources: list[SourceSettings]
     """Where the text comes from."""
     stages: list[StageSettings]
@@ -55,6 +55,11 @@ class Settings(Section):
     def learns_from_sources(self) -> bool:
         return bool(self.train.steps or self.tokenizer.extend)
 
+    @property
+    def only_references(self) -> bool:
+        """Whether it has no model of its own, and only scores others'."""
+        return not (self.train.steps or self.model.init_from)
+
     def stages_of(self, source: SourceSettings) -> list[StageSettings]:
         return self.stages if source.stages is None else source.stages
 
@@ -62,7 +67,8 @@ class Settings(Section):
     def _step_zero_has_weights(self) -> Self:
         if not self.model.init_from:
             random = "step 0 has random weights. Name a model in model.init_from, or"
-            if not self.train.steps:
+            needs_model = self.instruct or self.evaluate.mt_bench or self.evaluate.checkpoints
+            if not self.train.steps and (needs_model or not self.evaluate.references):
                 raise KeyProblem("train.steps", f"{random} train for a step or more.")
             if 0 in self.evaluate.checkpoints:
                 raise KeyProblem("evaluate.checkpoints", f"{random} remove the 0.")
@@ -86,7 +92,9 @@ class Settings(Section):
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         if self.learns_from_sources and not self.sources:
-            raise KeyProblem("sources", "training and tokenizer.extend need at least one source.")
+            need = "training and tokenizer.extend need at least one source."
+            hint = " To score only the references, set train.steps: 0."
+            raise KeyProblem("sources", need + hint * bool(self.evaluate.references))
         # Some file systems ignore case, and each name becomes a folder.
         for name, uses in Counter(source.name.lower() for source in self.sources).items():
             if uses > 1:

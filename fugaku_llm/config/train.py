@@ -43,7 +43,7 @@ class RateFactors(Section):
 
 class TrainSettings(Section):
     steps: Whole = 300
-    """Optimizer steps. With 0, the model of `init_from` is tuned, scored or exported as it is."""
+    """Optimizer steps. With 0, the model of `init_from` is used as it is, or references scored."""
     tokens: Count | None = None
     """The run's length in tokens, instead of `steps`. Rounded up to a whole step."""
     global_batch: Count = 8

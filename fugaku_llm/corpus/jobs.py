@@ -35,10 +35,13 @@ class JobGraph:
         source = self._corpus.sources[position]
         download = source.resolved.download
         shared = [download.manifest] if download else []
+        built_in = (step.options for step in source.steps if not step.is_users)
+        folders = (folder for each in built_in for folder in each.get("fetched", {}).values())
+        tasks = [Path(folder, "manifest.json") for folder in folders]
         for index, current in enumerate(source.passes):
             for part in range(source.parts):
                 own = [source.passes[index - 1].marker(part)] if index else []
-                self._inputs.setdefault(current.marker(part), shared + own)
+                self._inputs.setdefault(current.marker(part), shared + own + tasks)
             shared = self._searches(position, current.stop)
 
     def _add_search(self, search: Search) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import signal
 import socket
 import sys
@@ -19,23 +18,25 @@ from fugaku_llm.cluster import slurm_plugin
 from fugaku_llm.cluster.machine import load_machine
 from fugaku_llm.cluster.task import PYTHON_VARIABLE
 from fugaku_llm.config.effects import idle_settings
-from fugaku_llm.config.evaluate import JudgeSettings
+from fugaku_llm.config.evaluate import JudgeSettings, TaskSettings
 from fugaku_llm.config.load import load_variants, overrides_in
 from fugaku_llm.dag.damage import mend_store
+from fugaku_llm.dag.failures import failures_of, forget_failures
 from fugaku_llm.dag.graph import Graph
-from fugaku_llm.dag.job import DRIVER_VARIABLE, failure_folder
 from fugaku_llm.dag.node import Node
+from fugaku_llm.dag.outcomes import outcome_of
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.records import default_run_files, run_lock_file, updated_record, write_run
 from fugaku_llm.dag.results import refresh_results, show
-from fugaku_llm.dag.summary import summarize, summarize_sweep
+from fugaku_llm.dag.summary import summarize, summarize_sweep, warnings_again
 from fugaku_llm.dag.sweep import SWEEPS, Sweep, named
 from fugaku_llm.dag.sweep_placement import SweepPlacement
 from fugaku_llm.dag.targets import BEFORE_TRAINING
 from fugaku_llm.errors import UserError, plain_message
 from fugaku_llm.evaluate.mt_bench.key import read_key
-from fugaku_llm.progress import log, start_logging
-from fugaku_llm.store import claims, read_json
+from fugaku_llm.processes import DRIVER_VARIABLE
+from fugaku_llm.progress import last_shown, log, start_logging
+from fugaku_llm.store import claims
 from fugaku_llm.store.locks import FileLock
 from fugaku_llm.store.usage import use_plan
 from fugaku_llm.train.folder import RunFolder
@@ -95,6 +96,13 @@ def _notices(plans: list[Plan]) -> Iterator[str]:
         )
 
 
+def _check_name(task: TaskSettings) -> None:
+    from fugaku_llm.evaluate.benchmarks.tasks import manager_for  # Slow to import.
+
+    with without_traceback():
+        manager_for(task)
+
+
 def _pass_on_sigterm(leave_queued_jobs: bool) -> None:
     """On SIGTERM Snakemake only waits for its jobs, and training can take days."""
     snakemakes = signal.getsignal(signal.SIGTERM)
@@ -134,6 +142,7 @@ class Driver:
         self._main, self._dry_run, self._last_words = main, dry_run, ""
         self._clear_locks = clear_locks
         self._judge: JudgeSettings | None = None
+        self._failures_told: set[str] = set()
         os.environ[DRIVER_VARIABLE] = str(os.getpid())
         with without_traceback():
             if not main and FROZEN_PLAN in config:
@@ -148,10 +157,13 @@ class Driver:
             if main and not dry_run:
                 self.graph.reopen_runs()
 
+    @property
+    def _plan_files(self) -> list[Path]:
+        return [run.plan for run in self.sweep.runs] if self.sweep else [self.plan_file]
+
     def _read_plans(self, file: Path) -> None:
         self.plan_file, self.sweep = file, Sweep.read(file) if file.parent == SWEEPS else None
-        files = [run.plan for run in self.sweep.runs] if self.sweep else [file]
-        self.plans = list(map(Plan.read, files))
+        self.plans = list(map(Plan.read, self._plan_files))
 
     def _make_plans(
         self,
@@ -169,6 +181,8 @@ class Driver:
         name, site = variants[0].settings.name, variants[0].settings.site
         if swept := bool(variants[0].values):
             variants = list(named(variants))
+            if any(variant.settings.only_references for variant in variants):
+                raise UserError("sweep: a run has no model. List all references in one config.")
         on_slurm = profile and load_machine(site, profile).scheduler == "slurm"
         if on_slurm:
             slurm_plugin.check_paths()
@@ -186,6 +200,8 @@ class Driver:
         self.plan_file = self.sweep.write() if self.sweep else next(iter(stored))
         for file in stored if in_earnest else ():
             use_plan(file)
+            if on_slurm:
+                slurm_plugin.note_plan(file)
         if self._main:
             for notice in dict.fromkeys(_notices(self.plans)):
                 log.warning("%s", notice)
@@ -219,6 +235,10 @@ class Driver:
     def expect(self, outputs: set[Path]) -> None:
         """Check what the coming jobs will need, before hours are spent on the way to them."""
         for plan in self.plans if self._main else ():
+            # A real run fetches its tasks first, and so finds a wrong name by itself.
+            for task in plan.scores.benchmarks.values() if plan.scores and self._dry_run else ():
+                if not task.settings.ready and task.data.manifest in outputs:
+                    _check_name(task.settings)
             mt_bench = plan.scores and plan.scores.mt_bench
             if not (mt_bench and mt_bench.verdicts):
                 continue
@@ -242,7 +262,8 @@ class Driver:
             show(self.sweep.name, [page], page.artifact.stage)
 
     def start(self) -> None:
-        shutil.rmtree(failure_folder(self.plan_file), ignore_errors=True)
+        for file in self._plan_files:
+            forget_failures(file)
         _pass_on_sigterm(leave_queued_jobs=self.placement is not None)
         with without_traceback():
             if self._judge:
@@ -254,6 +275,11 @@ class Driver:
                 if plan.train.start:
                     pin_starting_point(plan.train.start, plan.settings)
             self._refresh()
+
+    def outcome_of(self, stage: str) -> str:
+        return (
+            f"done for {len(self.plans)} runs" if self.sweep else outcome_of(self.plans[0], stage)
+        )
 
     def reach(self, target: str) -> None:
         with without_traceback():
@@ -275,10 +301,22 @@ class Driver:
             with without_traceback():
                 self._refresh()
 
+    def tell_new_failures(self) -> None:
+        for message in failures_of(*self._plan_files):
+            if message not in self._failures_told:
+                self._failures_told.add(message)
+                log.error("%s", message)
+
     def fail(self) -> None:
-        """Repeat the jobs' own messages, which Snakemake's report of the failure has buried."""
+        """End with the jobs' own messages, unless nothing has followed them."""
         with suppress(UserError, OSError):
             self._refresh()
-        files = sorted(failure_folder(self.plan_file).glob("*.json"))
-        for message in dict.fromkeys(read_json(file)["message"] for file in files):
-            log.info("\n%s", message)
+        failures = failures_of(*self._plan_files)
+        if failures == [last_shown()]:
+            return
+        for line in warnings_again():
+            log.info("%s", line)
+        for message in failures:
+            log.error("%s", message)
+        if not failures:
+            log.info("The run has stopped. Run the same command again to go on.")

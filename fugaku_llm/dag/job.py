@@ -4,33 +4,27 @@ import gc
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from fugaku_llm.cluster.task import PAUSED, PYTHON_VARIABLE, progress_in
+from fugaku_llm.dag.failures import forget_failure, record_failure
 from fugaku_llm.dag.plan import Plan
-from fugaku_llm.dag.sweep import SWEEPS, Sweep
+from fugaku_llm.dag.sweep import plan_file_behind
 from fugaku_llm.errors import Paused, plain_message
-from fugaku_llm.processes import end_with
-from fugaku_llm.progress import log, start_logging
+from fugaku_llm.processes import DRIVER_VARIABLE, end_with
+from fugaku_llm.progress import has_console, log, notify, start_logging
 from fugaku_llm.schedulers.slurm import requeue_this_job
-from fugaku_llm.store import write_json
 from fugaku_llm.store.atomic import remove
 from fugaku_llm.store.locks import FileLock
 from fugaku_llm.store.usage import lock_file, use_plan
 
-DRIVER_VARIABLE = "FUGAKU_LLM_DRIVER"
 REQUEUE_VARIABLE = "FUGAKU_LLM_REQUEUE"
 """Names a folder of checkpoints. A Slurm job that adds to it and stops goes back to the queue."""
 
 # A script imports this module first. Collecting garbage while PyTorch and Transformers load, and
 # again at exit, would take a quarter of a small job's time.
 gc.set_threshold(20_000)
-
-
-def failure_folder(plan_file: Path) -> Path:
-    """Where failed jobs leave their messages, for the driver to repeat as its last words."""
-    return plan_file.with_suffix(".failures")
 
 
 @contextmanager
@@ -40,7 +34,6 @@ def job() -> Iterator[tuple[Plan, list[str]]]:
     PLAN may be a sweep, which knows the plan behind each output.
     """
     plan_file, output, log_file = map(Path, sys.argv[1:4])
-    failure = failure_folder(plan_file) / f"{log_file.stem}.json"
     dispatched = PYTHON_VARIABLE in os.environ
     checkpoints = Path(folder) if (folder := os.environ.get(REQUEUE_VARIABLE)) else None
     saved_before = set(progress_in(checkpoints))
@@ -49,15 +42,14 @@ def job() -> Iterator[tuple[Plan, list[str]]]:
         # A queued job outlives its driver, whose successor finds it again.
         if (driver := os.environ.pop(DRIVER_VARIABLE, None)) and not dispatched:
             end_with(int(driver))
-        failure.unlink(missing_ok=True)
-        if plan_file.parent == SWEEPS:
-            plan_file = Sweep.read(plan_file).plan_file_for(output)
+        plan_file = plan_file_behind(plan_file, output)
+        forget_failure(plan_file, output, log_file)
         # The ledger names a dispatched job's plan.
         if not dispatched:
             use_plan(plan_file)
         lock = FileLock(lock_file(output))
         if not lock.acquire():
-            log.info("Waiting for an earlier job that is still writing %s.", output.parent)
+            notify("Waiting for an earlier job that is still writing %s.", output.parent)
             lock.acquire(wait=True)
         if output.name == "manifest.json":
             for abandoned in output.parent.glob(".*.tmp"):
@@ -72,8 +64,8 @@ def job() -> Iterator[tuple[Plan, list[str]]]:
         message = plain_message(error)
         log.error("%s", message or "This looks like a bug in fugaku-llm.", exc_info=not message)
         message = message or f"{type(error).__name__}: {error} (the traceback is in {log_file})"
-        with suppress(OSError):
-            write_json(failure, {"message": message})
+        if not (record_failure(plan_file, output, log_file, message) or has_console()):
+            print(f"error: {message}", file=sys.stderr)
         if set(progress_in(checkpoints)) - saved_before:
             requeue_this_job()
         sys.exit(1)

@@ -19,8 +19,15 @@ from fugaku_llm.config.run import Settings
 from fugaku_llm.dag.job import REQUEUE_VARIABLE
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.errors import UserError
+from fugaku_llm.evaluate.plan import ScoredModel, generation_bytes
+from fugaku_llm.evaluate.references import weight_bytes
 from fugaku_llm.planner.audit import audit, refusals
-from fugaku_llm.planner.memory import evaluation_memory, export_memory, rank_memory
+from fugaku_llm.planner.memory import (
+    evaluation_memory,
+    export_memory,
+    rank_memory,
+    reference_memory,
+)
 from fugaku_llm.planner.search_memory import SearchMemory
 from fugaku_llm.planner.text_size import TextSize
 from fugaku_llm.planner.workload import Workload
@@ -30,6 +37,8 @@ from fugaku_llm.train.launch.command import LAUNCHER_VARIABLE, PACKED_SRUN
 
 # Measured: 410 MB for a sample of 8 MB.
 _TRAINER_BYTES_PER_SAMPLED_BYTE = 50
+_MEMORY, _QUEUE = ("mem_mb", "mem_mb_per_cpu"), ("pjm_queue", "slurm_partition", "runtime")
+_GENERATING = ("run_benchmarks", "answer_mt_bench")
 
 
 def _megabytes(size: float) -> int:
@@ -69,13 +78,16 @@ class Placement:
                 resources["pjm_progress"] = lambda keys: f"{Path(output_of(keys)).parent}/.journal"
         else:
             resources["slurm_account"] = self._site.group
-        if self._awaits_download() or rule == "find_duplicates":
-            # The model's size is known only once it is downloaded, and the keys' once written.
-            resources |= {
-                key: lambda wildcards, key=key: self._needs(rule, threads)[0][key]
-                for key in ("mem_mb", "mem_mb_per_cpu")
-                if key in resources
-            }
+        # A model's size is known only once it is downloaded, and the keys' once written.
+        late: tuple[str, ...] = (
+            _MEMORY if self._awaits_download() or rule == "find_duplicates" else ()
+        )
+        late = (*_MEMORY, *_QUEUE) if self._references(rule) else late
+        resources |= {
+            key: lambda wildcards, key=key: self._needs(rule, threads)[0][key]
+            for key in late
+            if resources.get(key) is not None
+        }
         return {key: value for key, value in resources.items() if value is not None}, threads
 
     def is_dispatched(self, rule: str) -> bool:
@@ -131,6 +143,10 @@ class Placement:
     def _run(self, rule: str) -> tuple[Settings, Path]:
         """A training rule's settings, and its folder of checkpoints."""
         return self._runs.get(rule) or self._runs["pretrain"]
+
+    def _references(self, rule: str) -> list[ScoredModel]:
+        scores = self._plan.scores if rule == "run_benchmarks" else None
+        return list(scores.references.values()) if scores else []
 
     def _awaits_download(self) -> bool:
         start, tokenizer = self._plan.train.start, self._plan.tokens.download
@@ -207,6 +223,9 @@ class Placement:
         elif place.holds in ("export", "model") and (work := self._workload(settings)):
             model = export_memory if place.holds == "export" else evaluation_memory
             needed = model(work.architecture)
+            needed += generation_bytes(4 * work.architecture.parameters) * (rule in _GENERATING)
+        for weights in map(weight_bytes, self._references(rule)):
+            needed = max(needed, reference_memory(weights) + generation_bytes(weights))
         return max(needed, int(place.gib * GIB))
 
     def _task(self, rule: str, threads: int) -> tuple[dict[str, Any], int]:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from fugaku_llm.config.base import Record
 from fugaku_llm.config.run import Settings
@@ -19,9 +19,12 @@ from fugaku_llm.dag.stages.scores import (
     with_step_zero,
 )
 from fugaku_llm.dag.stages.tokens import TokensPlan, plan_tokens
+from fugaku_llm.errors import UserError
 from fugaku_llm.store import STORE, Artifact, digest_of, read_json, write_json
 from fugaku_llm.store.atomic import DamagedFile
 from fugaku_llm.store.corrections import GENERATION, Corrections
+from fugaku_llm.train.divergence import divergence_of
+from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.starting_point import resolve_starting_point
 from fugaku_llm.train.tasks.pretraining import Pretraining, TrainPlan
 
@@ -32,6 +35,12 @@ def _predates_step_zero(report: Artifact) -> bool:
     """A run that release 0.2 finished was not scored at step 0, and stays finished."""
     with suppress(DamagedFile):
         return report.finished and "step_zero" not in report.facts()
+    return False
+
+
+def _hides_divergence(account: Artifact) -> bool:
+    with suppress(DamagedFile):
+        return account.finished and "diverged" not in account.facts()
     return False
 
 
@@ -54,6 +63,24 @@ class Plan(Record):
     def pretraining(self) -> Pretraining:
         return Pretraining(self.settings, self.train.artifact, self.train)
 
+    @property
+    def heldout_scores(self) -> Artifact | None:
+        return None if self.settings.only_references else self.evaluation
+
+    def divergences(self) -> dict[str, dict[str, Any]]:
+        """Of the runs that have diverged, by their section of the config."""
+        folders = {"train": self.train.folder}
+        folders |= {"instruct.train": RunFolder(self.instruct.train.path)} if self.instruct else {}
+        return {key: found for key, folder in folders.items() if (found := divergence_of(folder))}
+
+    def divergence_notes(self, *, tuning: bool = True) -> list[str]:
+        return [
+            f"{'Training' if section == 'train' else 'Tuning'} diverged, so its model is useless. "
+            f"{found['how']} Run again with a lower {section}.lr."
+            for section, found in self.divergences().items()
+            if tuning or section == "train"
+        ]
+
     def nodes(self) -> list[Node]:
         """The graph. Of two nodes that claim a name or a link, the later one has it."""
         corpus, shards = self.corpus, self.tokens.shard_outputs
@@ -64,8 +91,10 @@ class Plan(Record):
         nodes += pretraining_nodes(self.pretraining, self.export, shards)
         nodes += self.instruct.nodes(self.settings, self.train) if self.instruct else []
         nodes.append(heldout_node(self.evaluation, self.export, shards))
+        if self.settings.only_references:
+            nodes = [node._replace(target=None, title=None) for node in nodes]
         if self.scores:
-            nodes += self.scores.nodes(self.train, self.evaluation, shards)
+            nodes += self.scores.nodes(self.train, self.heldout_scores, shards)
         nodes += self.release.nodes(nodes) if self.release else []
         needs = [file for node in nodes if node.target for file in node.outputs]
         report = Node("write_report", self.report, "report", needs, name="report", shown_under="")
@@ -85,9 +114,10 @@ class Plan(Record):
         evaluation = name_heldout(settings, train, export)
         instruct = plan_instruct(settings, train, export, corrections)
         models = {"base": export} | ({"instruct": instruct.model} if instruct else {})
+        models = {} if settings.only_references else models
         scores = plan_scores(settings, train, models, evaluation, corrections)
         table = scores.table if scores else evaluation
-        release = plan_release(settings, corpus, models, table)
+        release = plan_release(settings, corpus, models, table) if models else None
         report = Artifact.of(
             "report",
             _REPORT_VERSION,
@@ -99,7 +129,7 @@ class Plan(Record):
         )
         if start and settings.train.steps and not _predates_step_zero(report):
             scores = with_step_zero(scores, settings, train, evaluation)
-        return cls(
+        plan = cls(
             settings=settings,
             corpus=corpus,
             tokens=tokens,
@@ -113,6 +143,25 @@ class Plan(Record):
             generation=GENERATION,
             corrections=corrections.notices,
         )
+        return plan._retelling_divergence()
+
+    def _retelling_divergence(self) -> Self:
+        """Version 0.2's report and cards kept quiet about it, and are then written again."""
+        if not (self.release and any(map(_hides_divergence, self._accounts(self.release)))):
+            return self
+        with suppress(UserError):  # What is damaged is mended first.
+            if self.divergences():
+                report, *cards = (
+                    Artifact.of(each.stage, 1, retold=each.digest)
+                    for each in self._accounts(self.release)
+                )
+                retold = dict(zip(("cards", "scored_cards"), cards, strict=True))
+                release = self.release.model_copy(update=retold)
+                return self.model_copy(update={"report": report, "release": release})
+        return self
+
+    def _accounts(self, release: ReleasePlan) -> tuple[Artifact, ...]:
+        return self.report, release.cards, release.scored_cards
 
     def write(self) -> Path:
         content = self.model_dump(mode="json", exclude_defaults=True)

@@ -15,6 +15,7 @@ from typing import Any, Self
 from uuid import uuid4
 
 from fugaku_llm.cluster.ledger import read_ledger
+from fugaku_llm.cluster.slurm_plugin import plans_in_queue
 from fugaku_llm.config.stages import BUILT_IN_STAGES
 from fugaku_llm.dag.records import RunRecord, read_run, run_lock_file, run_names
 from fugaku_llm.dag.sweep import SWEEPS, Sweep
@@ -123,13 +124,14 @@ def bytes_freed(folders: Sequence[Path]) -> dict[Path, int]:
 
 
 def queued_plans() -> set[Path]:
-    """The plans of jobs that may be in a PJM queue, whether or not their driver lives."""
+    """The plans of jobs that may be in a queue, whether or not their driver lives."""
     scripts = (entry.script for entry in read_ledger() if entry.script.exists())
     texts = (script.read_text(encoding="utf-8", errors="replace") for script in scripts)
     named = r"store/(?:plans|sweeps)/\w+\.json"
     files = {Path(found) for text in texts for found in re.findall(named, text)}
     sweeps = {file for file in files if file.parent == SWEEPS}
-    return files - sweeps | {run.plan for file in sweeps for run in Sweep.read(file).runs}
+    swept = {run.plan for file in sweeps for run in Sweep.read(file).runs}
+    return files - sweeps | swept | set(filter(Path.exists, plans_in_queue()))
 
 
 def _required(file: Path, plans: dict[Path, _StoredPlan]) -> _StoredPlan:

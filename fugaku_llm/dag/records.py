@@ -32,8 +32,9 @@ class RunRecord(Record):
     sweep: str | None = None
 
     @property
-    def train(self) -> RunFolder:
-        return RunFolder(self.stages["train"][0].parent)
+    def runs(self) -> list[RunFolder]:
+        """Pretraining's folder, then tuning's. A run that only scores references has neither."""
+        return [RunFolder(manifest.parent) for manifest in self.stages["train"]]
 
 
 def run_lock_file(name: str) -> Path:
@@ -67,13 +68,13 @@ def updated_record(plan: Plan, plan_file: Path, sweep: str | None = None) -> Run
         before = read_run(record.name)
     except DamagedFile:
         before = None
-    folders = [before.train.path, *before.earlier] if before else []
-    earlier = [f for f in folders if f != record.train.path and RunFolder(f).checkpoints()]
+    folders = [*(run.path for run in before.runs[:1]), *before.earlier] if before else []
+    earlier = [f for f in folders if f != plan.train.folder.path and RunFolder(f).checkpoints()]
     continued = plan.train.start and Path(plan.train.start.location) in earlier
     if trunk := plan.train.trunk:
         continued = continued or any(run.checkpoints() for run, _ in relatives(trunk))
     corrected = plan.corrections and plan.settings.corrections
-    if earlier and not continued and not record.train.checkpoints():
+    if earlier and not continued and record.runs and not plan.train.folder.checkpoints():
         log.warning(
             "The data, the model or the schedule has changed, so training '%s' starts anew. "
             "The old run is kept: %s to return to it, or continue from its weights "

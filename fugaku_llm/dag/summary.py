@@ -1,5 +1,6 @@
-"""The last lines of a run: where the results are, and what to try next."""
+"""The last lines of a run: the scores, the warnings again, and where the results are."""
 
+import csv
 import os
 import shlex
 import sys
@@ -8,10 +9,12 @@ from pathlib import Path
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.results import results_folder
 from fugaku_llm.dag.sweep import Sweep
-from fugaku_llm.dag.targets import STAGE_TARGETS
+from fugaku_llm.dag.targets import BEFORE_TRAINING, STAGE_TARGETS
+from fugaku_llm.progress import warnings_shown
 from fugaku_llm.store import RESULTS
 
 _RESULT_OF_TARGET = {"export": "model", "evaluate": "evaluation/scores.csv"}
+_MOST_LINES = 8
 
 
 def _mixture_table(plan: Plan) -> str:
@@ -49,55 +52,89 @@ def _changes(plan: Plan) -> list[str]:
     return ["Held-out bits per byte:", *lines] if lines else []
 
 
-def _notes(plan: Plan) -> list[str]:
-    """What a reader of the scores must know, such as that prompts were cut."""
-    return plan.scores.table.facts()["notes"] if plan.scores else []
-
-
-def summarize(plan: Plan, target: str) -> str:
-    folder = results_folder(plan)
-    if target != "all":
-        result = _RESULT_OF_TARGET.get(target, target)
-        following = (*STAGE_TARGETS, "all")[STAGE_TARGETS.index(target) + 1]
-        table = (
-            f"{_mixture_table(plan)}\n\n" if target == "shards" and plan.settings.sources else ""
-        )
-        done = f"{table}Done: see {folder / result}. The next target is `{following}`."
-        return "\n".join([*(_notes(plan) if target == "evaluate" else []), done])
-    losses = [
+def _heldout_losses(plan: Plan) -> list[str]:
+    scores = plan.heldout_scores.facts()["heldout"] if plan.heldout_scores else {}
+    lines = [
         f"  {source}: {loss['value']:.2f} nats a token, against {loss['baseline']:.2f} for unigrams"
         + (
             " ({documents:,} documents, {overlap:.0%} also in training)".format(**loss)
             if "overlap" in loss
             else ""
         )
-        for source, loss in plan.evaluation.facts()["heldout"].items()
-    ] + _tuning_losses(plan)
-    name = shlex.quote(plan.settings.name)
-    return "\n".join(
-        [
-            f"Done. The results are in {folder}/",
-            *(["Held-out loss:", *losses] if losses else []),
-            *_changes(plan),
-            *_notes(plan),
-            "Next:",
-            *_activation(),
-            f"  open {folder}/report.html in a browser",
-            f'  fugaku-llm generate --model {name} "The history of"',
-            *([f"  fugaku-llm generate --model {name} --chat"] if plan.instruct else []),
-            "  train on your own text: `fugaku-llm init my-project` writes a config to edit",
-        ]
-    )
+        for source, loss in scores.items()
+    ]
+    return _section("Held-out loss:", lines + _tuning_losses(plan), "the report")
+
+
+def _benchmarks(plan: Plan) -> list[str]:
+    """Each final model's first metric on each."""
+    found: dict[str, dict[str, str]] = {}
+    if plan.scores:
+        with (plan.scores.table.path / "all_scores.csv").open(encoding="utf-8") as file:
+            rows = [row for row in csv.DictReader(file) if row["value"]]
+        for row in rows:
+            if "/" not in row["task"] and not row["model"].startswith("step-"):
+                error = f" ± {float(row['stderr']):.3f}" if row["stderr"] else ""
+                text = f"{row['metric']} {float(row['value']):.3f}{error}"
+                found.setdefault(row["task"], {}).setdefault(row["model"], text)
+    lines = [
+        f"  {task}: {', '.join(f'{text} ({model})' for model, text in models.items())}"
+        for task, models in found.items()
+    ]
+    return _section("Benchmarks:", lines, "the report")
+
+
+def _section(title: str, lines: list[str], elsewhere: str) -> list[str]:
+    more = [f"  and {len(lines) - _MOST_LINES} more, in {elsewhere}"] * (len(lines) > _MOST_LINES)
+    return [title, *lines[:_MOST_LINES], *more] if lines else []
+
+
+def warnings_again(*stored: str) -> list[str]:
+    """This run's, after those that were `stored` with a result."""
+    lines = [f"  {' '.join(text.split())}" for text in dict.fromkeys([*stored, *warnings_shown])]
+    return _section("Warnings:", lines, "the lines above")
+
+
+def _result_of(plan: Plan, target: str) -> str:
+    folder, result = results_folder(plan), _RESULT_OF_TARGET.get(target, target)
+    if plan.instruct and target in ("train", "export"):
+        return f"{folder / 'instruct' / result}, and {folder / result} from before tuning"
+    return str(folder / result)
+
+
+def _next_steps(plan: Plan) -> list[str]:
+    generate = f"  fugaku-llm generate --model {shlex.quote(plan.settings.name)}"
+    lines = [*_activation(), f'{generate} "The history of"']
+    lines += [f"{generate} --chat"] if plan.instruct else []
+    if plan.settings.name == "default":
+        lines.append("  fugaku-llm init my-project    # a config to edit, for your own text")
+    return ["Next:", *lines]
+
+
+def summarize(plan: Plan, target: str) -> str:
+    scored, folder = target in ("evaluate", "all"), results_folder(plan)
+    if plan.settings.only_references and not scored:
+        return "This config only scores references. Run the target `evaluate`."
+    lines = [*_heldout_losses(plan), *_changes(plan), *_benchmarks(plan)] if scored else []
+    if target == "shards" and plan.settings.sources:
+        lines.append(_mixture_table(plan))
+    lines += warnings_again(*(plan.scores.table.facts()["notes"] if scored and plan.scores else ()))
+    diverged = [] if target in BEFORE_TRAINING else plan.divergence_notes()
+    if target != "all":
+        following = (*STAGE_TARGETS, "all")[STAGE_TARGETS.index(target) + 1]
+        lines.append(f"Done: see {_result_of(plan, target)}. The next target is `{following}`.")
+    elif diverged:
+        lines.append(f"See the curves in {folder}/report.html")
+    else:
+        lines.append(f"Done. The results are in {folder}/: open {folder}/report.html in a browser.")
+        lines += [] if plan.settings.only_references else _next_steps(plan)
+    return "\n".join([*lines, *diverged])
 
 
 def summarize_sweep(sweep: Sweep, target: str) -> str:
-    runs = f"{RESULTS / sweep.name}_*/"
+    runs, folder = f"{RESULTS / sweep.name}_*/", RESULTS / sweep.name
     if target != "all":
-        return f"Done for {len(sweep.runs)} runs: see {runs}. The target `all` compares them."
-    folder = RESULTS / sweep.name
-    return "\n".join(
-        [
-            *sweep.artifact.facts()["summary"],
-            f"Done. See {folder}/report.html and {folder}/sweep.csv. Each run is in {runs}",
-        ]
-    )
+        done = f"Done for {len(sweep.runs)} runs: see {runs}. The target `all` compares them."
+        return "\n".join([*warnings_again(), done])
+    done = f"Done. See {folder}/report.html and {folder}/sweep.csv. Each run is in {runs}"
+    return "\n".join([*sweep.artifact.facts()["summary"], *warnings_again(), done])

@@ -52,9 +52,6 @@ class Sweep(Record):
         runs = [SweptRun(values=each, plan=file) for each, file in zip(values, plans, strict=True)]
         return cls(name=name, artifact=artifact, runs=runs, owners=owners)
 
-    def plan_file_for(self, output: Path) -> Path:
-        return self.runs[self.owners.get(output.parent.name, 0)].plan
-
     def write(self) -> Path:
         content = self.model_dump(mode="json")
         write_json(path := SWEEPS / f"{digest_of(content)}.json", content)
@@ -63,6 +60,14 @@ class Sweep(Record):
     @classmethod
     def read(cls, path: Path) -> Self:
         return cls.model_validate(read_json(path))
+
+
+def plan_file_behind(file: Path, output: Path) -> Path:
+    """`file` is a plan, or a sweep, which knows the plan behind each output."""
+    if file.parent != SWEEPS:
+        return file
+    sweep = Sweep.read(file)
+    return sweep.runs[sweep.owners.get(output.parent.name, 0)].plan
 
 
 def _as_understood(variant: Variant) -> dict[str, Any]:

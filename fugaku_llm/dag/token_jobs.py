@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from fugaku_llm.corpus.clean_text import part_digest, part_file, read_texts
+from fugaku_llm.corpus.clean_text import part_digest, part_file, read_encoded
 from fugaku_llm.corpus.plan import SPLITS, CleanSource
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.stages.tokens import SourceShards
 from fugaku_llm.errors import UserError
-from fugaku_llm.progress import Progress, log
+from fugaku_llm.progress import Progress, log, notify
 from fugaku_llm.shards.endings import end_of_shards, ending_in
 from fugaku_llm.shards.mixture import ShardedSource, write_mixture
 from fugaku_llm.shards.reuse import reuse_or_write
@@ -38,7 +38,7 @@ def prepare_tokenizer(plan: Plan) -> None:
             qwen.check_for_qwen(tokenizer)
         pairs = [pair for source in plan.tokens.sources for pair in source.supplied]
         if (end := end_of_shards(pairs, tokenizer)) is not None:
-            log.info("Documents end in %s (id %d), as in your shards.", tokenizer.piece(end), end)
+            notify("Documents end in %s (id %d), as in your shards.", tokenizer.piece(end), end)
             tokenizer = ending_in(tokenizer, end)
     elif (artifact.path / MODEL_FILE).exists():
         # Snakemake repeats this job whenever it remakes the corpus, even with the same text.
@@ -169,11 +169,11 @@ def _fresh_prefix(source: SourceShards, split: str, number: int) -> Path:
     return prefix
 
 
-def _texts_with_progress(source: CleanSource, split: str, part: int) -> Iterator[str]:
+def _texts_with_progress(source: CleanSource, split: str, part: int) -> Iterator[bytes]:
     documents = pq.read_metadata(part_file(source, split, part)).num_rows
     with Progress(
         f"tokenize {source.name} {part + 1}/{source.parts}", documents, "doc"
     ) as progress:
-        for text in read_texts(source, split, part):
+        for text in read_encoded(source, split, part):
             yield text
             progress.advance()

@@ -58,7 +58,7 @@ def record_reference(project: Path, target: str, copies: Path) -> Reference:
                 continue
             if write.job != current:
                 current, number = write.job, len(jobs)
-                _, script, _, output, *_ = current.cmdline()
+                _, script, _, output, *_ = " ".join(current.cmdline()).split()
                 before, after = copies / str(number), copies / str(number + 1)
                 jobs.append(Job(Path(script).stem, output, before, after))
                 copy_project(project, before)

@@ -149,8 +149,7 @@ class Trial:
             run.driver.kill()
         elif self.fault == "kill-job":
             write.job.kill()
-        # The ranks are the children of the job's fork server.
-        elif ranks := [rank for child in write.job.children() for rank in child.children()]:
+        elif ranks := write.job.children():
             self.chance.choice(ranks).kill()
 
 

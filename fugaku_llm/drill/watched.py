@@ -75,7 +75,8 @@ class WatchedRun:
                 pid, _, action = os.fsdecode(self._writer.recv(8192)).partition(" ")
                 writer = psutil.Process(int(pid))
                 line = [writer, *writer.parents()]
-                below = line[: [process.pid for process in line].index(self.driver.pid)]
+                # Between the driver and a job stands the server that forked it.
+                below = line[: [process.pid for process in line].index(self.driver.pid)][:-1]
                 # Which links a job adds to results/ depends on when its driver started, and a
                 # job's writes must be numbered alike in every run.
                 if not (below and action.startswith("symlink")):

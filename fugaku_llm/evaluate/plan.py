@@ -57,3 +57,8 @@ def takes_no_shots(task: TaskSettings) -> UserError:
         f"evaluate.tasks: lm-eval scores '{task.name}' with no shots, whatever is asked, as its "
         "prompt is fixed. Remove `shots`."
     )
+
+
+def generation_bytes(weight_bytes: int) -> int:
+    """The memory that texts which are generated side by side may take."""
+    return max(weight_bytes // 4, 256_000_000)

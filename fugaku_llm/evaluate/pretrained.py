@@ -1,28 +1,19 @@
 """Loading an exported model, and continuing a prompt or a conversation with it."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
-import torch
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging as transformers_logging
 
 from fugaku_llm.errors import UserError
+from fugaku_llm.evaluate.decoding import Draft, Sampling, write
 from fugaku_llm.tokenizer import Tokenizer
 from fugaku_llm.tokenizer.chat import encode_prompt, turn_end
 from fugaku_llm.tokenizer.fugaku_format import Messages
 from fugaku_llm.tokenizer.template import UnfitConversation
-
-_TOP_K = 40
-
-
-class Sampling(NamedTuple):
-    max_tokens: int
-    temperature: float
-    """0 takes the likeliest token."""
-    seed: int
 
 
 def load_model(folder: Path, *, trust_code: bool = False) -> Any:
@@ -51,46 +42,10 @@ def prompt_room(context: int, max_tokens: int) -> int:
     return context - min(max_tokens, context // 2)
 
 
-@torch.inference_mode()
-def _continue_ids(
-    model: Any, ids: list[int], ends: Container[int], vocab_size: int, temperature: float, seed: int
-) -> Iterator[int]:
-    context = model.config.max_position_embeddings
-    generator = torch.Generator().manual_seed(seed)
-    ids = list(ids)
-    unread, cache = ids[-context:], None
-    while True:
-        output = model(torch.tensor([unread]), cache=cache, logits_to_keep=1)
-        # A model from elsewhere may have rows that only pad its vocabulary.
-        logits, tokens = output.logits[0, -1, :vocab_size].topk(_TOP_K if temperature else 1)
-        if not logits[0].isfinite():
-            raise UserError(
-                "The model's predictions are not numbers, so its training has diverged. "
-                "Train again with a lower train.lr."
-            )
-        chances = (logits / (temperature or 1)).softmax(0)
-        token = int(tokens[torch.multinomial(chances, 1, generator=generator)])
-        if token in ends:
-            return
-        yield token
-        ids.append(token)
-        unread, cache = [token], output.cache
-        if cache.get_seq_length() == context:
-            # Positions are absolute, so a full cache cannot slide: start again from the last half.
-            unread, cache = ids[-max(1, context // 2) :], None
-
-
-def _stream(
-    model: Any, tokenizer: Tokenizer, ids: list[int], ends: Container[int], sampling: Sampling
-) -> Iterator[str]:
-    max_tokens, temperature, seed = sampling
-    shown = len(tokenizer.decode(ids))
-    tokens = _continue_ids(model, ids, ends, tokenizer.vocab_size, temperature, seed)
-    for _, token in zip(range(max_tokens), tokens, strict=False):
-        ids.append(token)
-        # A character spelt in bytes decodes as U+FFFD until its last byte has come.
-        text = tokenizer.decode(ids).rstrip("\ufffd")
-        if len(text) > shown:
+def _stream(model: Any, draft: Draft) -> Iterator[str]:
+    shown = 0
+    for _ in write(model, [draft]):
+        if len(text := draft.text) > shown:
             yield text[shown:]
             shown = len(text)
 
@@ -100,13 +55,17 @@ def continue_text(
 ) -> Iterator[str]:
     """The continuation, a few characters at a time."""
     ids = [tokenizer.roles.opening, *tokenizer.encode(prompt)]
-    return _stream(model, tokenizer, ids, tokenizer.roles.ends, sampling)
+    return _stream(model, Draft(tokenizer, ids, tokenizer.roles.ends, sampling))
 
 
 def answer(
     model: Any, tokenizer: Tokenizer, messages: Messages, sampling: Sampling
 ) -> Iterator[str]:
-    """The reply to a conversation. One too long loses its beginning."""
+    return _stream(model, reply_to(model, tokenizer, messages, sampling))
+
+
+def reply_to(model: Any, tokenizer: Tokenizer, messages: Messages, sampling: Sampling) -> Draft:
+    """A conversation that is too long loses its beginning."""
     room = prompt_room(model.config.max_position_embeddings, sampling.max_tokens)
     try:
         ids = encode_prompt(tokenizer, messages)
@@ -114,4 +73,4 @@ def answer(
         raise UserError(f"The model cannot read this conversation, as {reason}") from None
     lead = ids[: tokenizer.roles.adds_start and room > 1]
     ids = lead + ids[len(lead) :][len(lead) - room :]
-    return _stream(model, tokenizer, ids, {*tokenizer.roles.ends, turn_end(tokenizer)}, sampling)
+    return Draft(tokenizer, ids, {*tokenizer.roles.ends, turn_end(tokenizer)}, sampling)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -32,6 +33,16 @@ def _needed(reference: ReferenceSettings, names: list[str]) -> tuple[list[str], 
     if not weights or "config.json" not in names:
         raise _problem(reference, f"needs a config.json and {' or '.join(_WEIGHT_FILES)}.")
     return matching(*_SMALL_FILES, *["*.py"] * reference.trust_code), weights
+
+
+def weight_bytes(model: ScoredModel) -> int:
+    """What a reference's weights take in fp32. 0 until it is here."""
+    files = next(filter(None, (list(model.folder.glob(each)) for each in _WEIGHT_FILES)), [])
+    stored = sum(file.stat().st_size for file in files)
+    with suppress(OSError, ValueError):
+        config = json.loads((model.folder / "config.json").read_bytes())
+        return stored * (1 + ("16" in str(config.get("dtype") or config.get("torch_dtype"))))
+    return stored
 
 
 def plan_reference(reference: ReferenceSettings) -> ScoredModel:

@@ -3,9 +3,10 @@
 import torch
 
 from fugaku_llm.config.evaluate import EvaluateSettings
+from fugaku_llm.evaluate.decoding import Sampling
 from fugaku_llm.evaluate.heldout import score_heldout
 from fugaku_llm.evaluate.overlap import describe_heldout
-from fugaku_llm.evaluate.pretrained import Sampling, continue_text, load_model
+from fugaku_llm.evaluate.pretrained import continue_text, load_model
 from fugaku_llm.evaluate.table import COLUMNS, HELDOUT, HELDOUT_FACTS, SCORES, write_rows
 from fugaku_llm.evaluate.tuned_model import load_scorer
 from fugaku_llm.shards.mixture import Mixture

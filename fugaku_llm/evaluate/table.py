@@ -81,9 +81,14 @@ def _changes(rows: list[Row]) -> list[Row]:
 
 
 def gather_scores(
-    heldout: Artifact, scorings: list[Scoring], mt_bench: MtBenchPlan | None, target: Artifact
+    heldout: Artifact | None,
+    scorings: list[Scoring],
+    mt_bench: MtBenchPlan | None,
+    target: Artifact,
 ) -> None:
-    rows, subtasks, benchmarks = _read_rows(heldout.path / SCORES, "base"), [], {}
+    """Without `heldout` the run has no model of its own, and the first reference stands for it."""
+    first = "base" if heldout else scorings[0].model.name
+    rows, subtasks, benchmarks = _read_rows(heldout.path / SCORES, first) if heldout else [], [], {}
     for scoring in scorings:
         folder, model = scoring.result.path, scoring.model.name
         name = scoring.benchmark.name if scoring.benchmark else ""
@@ -98,7 +103,7 @@ def gather_scores(
     notes += _notes_on_cuts(rows)
     for note in notes:
         log.warning("%s", note)
-    write_rows(target.path / SCORES, [row for row in rows if row["model"] == "base"], COLUMNS)
+    write_rows(target.path / SCORES, [row for row in rows if row["model"] == first], COLUMNS)
     write_rows(target.path / ALL_SCORES, rows, ["model", *COLUMNS, *_COUNTS])
     write_rows(target.path / SUBTASKS, subtasks, ["model", *COLUMNS, *_COUNTS])
     target.finish(

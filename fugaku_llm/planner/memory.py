@@ -152,3 +152,8 @@ def evaluation_memory(architecture: Architecture) -> int:
     hidden = architecture.hidden
     per_token = 2 * architecture.layers * hidden + 24 * hidden + 3 * architecture.vocab_size
     return _SCORING_RUNTIME_BYTES + 4 * (architecture.parameters + architecture.context * per_token)
+
+
+def reference_memory(weight_bytes: int) -> int:
+    """Of a model whose shape we may not know, with a tenth more for what a window needs."""
+    return _SCORING_RUNTIME_BYTES + weight_bytes * 11 // 10

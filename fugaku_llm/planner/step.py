@@ -16,7 +16,7 @@ from fugaku_llm.planner.workload import Stage, Workload
 from fugaku_llm.train.engine.passes import Kind
 from fugaku_llm.train.optimizers.muon import flop_of
 
-# Fitted to runs on x86, whose table is in docs/planner.md.
+# Fitted to runs on x86, with `python -m tests.planner.step_times`.
 _ATTENTION_SHARE_OF_GEMM, _NARROW_ATTENTION_SHARE_OF_GEMM = 0.55, 0.3
 _TORCH_SHARE_OF_GEMM = 0.5
 _CALLS_PER_MICRO_BATCH, _CALLS_PER_CHUNK = 25, 15

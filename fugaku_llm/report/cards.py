@@ -19,6 +19,7 @@ from fugaku_llm.tokenizer.fugaku_format import prompt_text
 from fugaku_llm.tokenizer.template import template_of
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.learning_rate import LearningRateSchedule
+from fugaku_llm.train.starting_point import StartingPoint
 
 _USE = {
     "base": """\
@@ -115,6 +116,15 @@ def _training(train: TrainSettings, context: int, folder: RunFolder) -> dict[str
     }
 
 
+def _parent(start: StartingPoint) -> str:
+    path = Path(start.location)
+    if start.kind != "run":
+        return _text(start.location if start.kind == "hub" else path.name)
+    # A folder in the store has no other name.
+    run = path.parent.name if path.name == "train" else path.name
+    return f"the run {_text(run)} at step {start.step:,}"
+
+
 def _pretraining(plan: Plan) -> list[str]:
     settings = plan.settings
     architecture, mixture = plan.train.open(settings)
@@ -137,8 +147,7 @@ def _pretraining(plan: Plan) -> list[str]:
     }
     origin = "random weights"
     if start := plan.train.start:
-        parent = start.location if start.kind == "hub" else Path(start.location).name
-        origin = f"the weights of {_text(parent)}, whose data and terms are not listed here"
+        origin = f"the weights of {_parent(start)}, whose data and terms are not listed here"
     parts = ["## Architecture", _settings_table(shape), "## Pretraining"]
     if samples:
         parts.append(f"{samples * architecture.context:,} tokens, starting from {origin}.")
@@ -233,6 +242,7 @@ def _card(plan: Plan, name: str, model: Artifact, scores: Artifact | None) -> st
     parts = [
         _metadata(plan, [*texts, *instructions]),
         f"# {_text(settings.name)}{'-instruct' if instruct else ''}",
+        *(f"**{note}**" for note in plan.divergence_notes(tuning=bool(instruct))),
         f"A model of the {family} architecture, {kind}. The fugaku-llm workflow made it, "
         f"as `{model.path.name}`. It is not the Fugaku-LLM that was released in 2024.",
         f"Licence of the weights: {_text(settings.export.licence or 'not stated')}.",
@@ -258,4 +268,4 @@ def write_cards(plan: Plan, digest: str) -> None:
         with atomic_path(target.path / f"{name}.md") as draft:
             card = _card(plan, name, model, release.scores if scored else None)
             draft.write_text(card, encoding="utf-8")
-    target.finish()
+    target.finish(diverged=bool(plan.divergences()))

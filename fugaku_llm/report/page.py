@@ -30,40 +30,51 @@ _MOST_OVERLAP, _MOST_OF_ONE = 0.15, 0.3
 
 
 def write_report(plan: Plan) -> None:
-    facts = plan.train.folder.facts()
-    training = Training.read(plan.train.folder) if facts.steps else None
-    mixture = mixture_table(plan, facts.steps * plan.settings.train.global_batch)
+    benchmarks = benchmark_scores(plan)
     changes = plan.scores.changes() if plan.scores else []
-    sources, heldout, benchmarks = funnels(plan), heldout_scores(plan), benchmark_scores(plan)
+    only_references = plan.settings.only_references
     page = render(
-        "report.html",
+        "references.html" if only_references else "report.html",
         name=plan.settings.name,
         date=time.strftime("%Y-%m-%d"),
-        settings=settings_of(plan, defaults=True),
-        architecture=facts.architecture,
-        cautions=list(_cautions(training, mixture, sources, heldout, changes)),
-        training=training,
-        heldout=heldout,
         changes=changes,
         benchmarks=final_scores(benchmarks[benchmarks.task != "mt_bench"]),
         subtasks=subtask_scores(plan),
         mt_bench=mt_bench(plan),
         score_notes=plan.scores.table.facts()["notes"] if plan.scores else [],
-        checkpoints=checkpoint_charts(benchmarks, facts.steps),
-        tuning=_tuning(plan),
-        samples=read_json(plan.evaluation.path / "samples.json")["samples"],
-        mixture=mixture,
-        funnels=sources,
         config=config_text(plan),
-        hashes={node.title: node.artifact.path.name for node in plan.nodes() if node.title},
-        tokenizer_checksum=facts.tokenizer_checksum,
         installed=describe_software(
             *_PACKAGES, *(["lm-eval"] if plan.scores and plan.scores.benchmarks else [])
         ),
+        **({} if only_references else _own_model(plan, benchmarks, changes)),
     )
     with atomic_path(plan.report.path / "report.html") as draft:
         draft.write_text(page, encoding="utf-8")
-    plan.report.finish(step_zero=bool(changes))
+    plan.report.finish(step_zero=bool(changes), diverged=bool(plan.divergences()))
+
+
+def _own_model(
+    plan: Plan, benchmarks: pd.DataFrame, changes: list[dict[str, Any]]
+) -> dict[str, Any]:
+    facts = plan.train.folder.facts()
+    training = Training.read(plan.train.folder) if facts.steps else None
+    mixture = mixture_table(plan, facts.steps * plan.settings.train.global_batch)
+    sources, heldout = funnels(plan), heldout_scores(plan)
+    return {
+        "settings": settings_of(plan, defaults=True),
+        "architecture": facts.architecture,
+        "divergences": plan.divergence_notes(),
+        "cautions": list(_cautions(training, mixture, sources, heldout, changes)),
+        "training": training,
+        "heldout": heldout,
+        "checkpoints": checkpoint_charts(benchmarks, facts.steps),
+        "tuning": _tuning(plan),
+        "samples": read_json(plan.evaluation.path / "samples.json")["samples"],
+        "mixture": mixture,
+        "funnels": sources,
+        "hashes": {node.title: node.artifact.path.name for node in plan.nodes() if node.title},
+        "tokenizer_checksum": facts.tokenizer_checksum,
+    }
 
 
 def _cautions(

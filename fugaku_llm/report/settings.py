@@ -21,9 +21,10 @@ def settings_of(plan: Plan, *, defaults: bool) -> dict[str, Any]:
     """Without the site, which says nothing of the model and may name accounts."""
     settings = plan.settings
     # The layout may have been edited since the last step, which reruns nothing.
+    stored = {} if settings.only_references else plan.train.folder.facts().settings
     trained = {
         key: type(getattr(settings, key)).model_validate(values)
-        for key, values in plan.train.folder.facts().settings.items()
+        for key, values in stored.items()
         if key in ("train", "parallel")
     }
     settings = settings.model_copy(update=trained)

@@ -28,7 +28,7 @@ def plan_named(name: str) -> Plan:
         if record.plan and record.plan.exists():
             return Plan.read(record.plan)
         plan = _newest_plan(
-            lambda plan: plan.settings.name == name and plan.train.folder == record.train
+            lambda plan: plan.settings.name == name and plan.train.folder in record.runs
         )
     elif name.startswith("train-") and (STORE / name).is_dir():
         plan = plan_that_trained(STORE / name)

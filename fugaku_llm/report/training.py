@@ -8,10 +8,9 @@ import pandas as pd
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.report.charts import COLOURS, Chart, line_chart, thinned
+from fugaku_llm.train.divergence import last_steps
 from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.metrics import read_metrics
-
-_MOST_LAST_STEPS = 100
 
 
 def metrics_table(path: Path) -> pd.DataFrame:
@@ -48,8 +47,7 @@ class Training:
 
     @property
     def last_losses(self) -> pd.Series:
-        """One step's loss is mostly the luck of its batch."""
-        return self.metrics.loss.tail(min(_MOST_LAST_STEPS, max(1, self.steps // 20)))
+        return self.metrics.loss.tail(last_steps(self.steps))
 
     @property
     def share_of_peak(self) -> float:

@@ -17,7 +17,7 @@ from fugaku_llm.config.instruct import InstructSettings
 from fugaku_llm.corpus.instructions import Instructions
 from fugaku_llm.corpus.tally import describe_reasons
 from fugaku_llm.errors import UserError
-from fugaku_llm.progress import Progress, log
+from fugaku_llm.progress import Progress, log, notify
 from fugaku_llm.shards.data import HeldOutSet
 from fugaku_llm.shards.order import permute
 from fugaku_llm.shards.stream import UNSCORED
@@ -138,7 +138,7 @@ def _announce(tally: dict[str, Any], context: int, share: float) -> None:
         lost = f"{sum(dropped.values()):,} of {tally['records']:,}"
         log.warning("%s: dropped %s records (%s)", name, lost, describe_reasons(dropped))
         if _is_for_a_field(dropped):
-            log.info("%s: %s", name, _IGNORING)
+            notify("%s: %s", name, _IGNORING)
     if tally["cut"]:
         log.warning("%s", f"{name}: {tally['cut']:,} examples are cut to {context:,} tokens")
     if share and not tally["heldout"]:

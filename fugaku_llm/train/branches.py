@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fugaku_llm.errors import UserError
-from fugaku_llm.progress import log
+from fugaku_llm.progress import log, notify
 from fugaku_llm.store import STORE, read_json, write_json
 from fugaku_llm.store.atomic import link_or_copy, remove, sync
 from fugaku_llm.train.checkpoints.index import verified_index
@@ -67,7 +67,7 @@ def join_trunk(
             if verdicts := run.collective_verdicts():
                 folder.write_collective_verdicts(verdicts)
             if _adopt(run.checkpoint(step), folder.checkpoint(step), facts.digest):
-                log.info("Reusing the first %d steps of %s.", step, run.path)
+                notify("Reusing the first %d steps of %s.", step, run.path)
                 return True
         return False
 

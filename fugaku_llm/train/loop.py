@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ from fugaku_llm.config.parallel import chunk_count, schedule_text
 from fugaku_llm.errors import UserError
 from fugaku_llm.kernels.select import measure_peak
 from fugaku_llm.kernels.tuned import TunedKernels
-from fugaku_llm.progress import Progress, log, start_logging
+from fugaku_llm.progress import Progress, log, notify, start_logging
 from fugaku_llm.store.locks import FileLock
 from fugaku_llm.tokenizer import load_tokenizer
 from fugaku_llm.train.checkpoints.index import METRICS
 from fugaku_llm.train.checkpoints.manager import CheckpointManager
 from fugaku_llm.train.contest import keep_the_faster_collectives
+from fugaku_llm.train.divergence import rise
 from fugaku_llm.train.engine.schedules import name_in_effect
 from fugaku_llm.train.launch.exchange import Rank
 from fugaku_llm.train.machine import peak_memory_bytes, precision_warning
@@ -29,6 +31,8 @@ from fugaku_llm.train.save_timer import SaveTimer
 from fugaku_llm.train.software import describe_software
 from fugaku_llm.train.tasks.base import Task
 from fugaku_llm.train.trainer import DTYPES, Samples, Step, Trainer
+
+_STEPS_UNTIL_WARNING = 20
 
 
 class Loop:
@@ -74,12 +78,14 @@ class Loop:
         resumed = self._checkpoints.resume()
         if resumed is None:
             self._trainer.load(task.first_weights(self._architecture))
+        self._first_loss: float | None = None
+        self._recent_losses: deque[float] | None = deque(maxlen=_STEPS_UNTIL_WARNING)
         self._metrics = self._open_metrics(resumed) if self._leads else None
 
     def _claim_folder(self) -> None:
         lock = FileLock(self._task.folder.lock)
         if not lock.acquire():
-            log.info("Waiting for an earlier launch of this run to end.")
+            notify("Waiting for an earlier launch of this run to end.")
             lock.acquire(wait=True)
 
     def _boundaries(self) -> tuple[int, ...]:
@@ -119,7 +125,9 @@ class Loop:
         folder = self._task.folder
         if resumed is None and folder.metrics.exists() and folder.metrics.stat().st_size:
             log.warning("An earlier attempt left no checkpoint, so training restarts from step 0.")
-        return MetricsWriter(folder, read_metrics(resumed / METRICS) if resumed else [])
+        earlier = read_metrics(resumed / METRICS) if resumed else []
+        self._first_loss = earlier[0]["loss"] if earlier else None
+        return MetricsWriter(folder, earlier)
 
     def run(self) -> int:
         """Train until the last step or a reason to stop. Returns the steps done and saved."""
@@ -151,6 +159,7 @@ class Loop:
                     row |= self._heldout_losses("heldout")
                 if self._metrics:
                     self._metrics.write(row)
+                    self._watch(step.loss)
                 progress.advance(note=f"loss {step.loss:.3f}")
                 if trainer.skipped_in_a_row:
                     self._note_skip(step)
@@ -216,6 +225,21 @@ class Loop:
             log.info("Held-out loss at step %d: %s", self._trainer.steps_done, listed)
         return {f"{label}/{name}": loss for name, loss in losses.items()}
 
+    def _watch(self, loss: float) -> None:
+        """Warn once, while stopping can still save hours."""
+        if (recent := self._recent_losses) is None or not math.isfinite(loss):
+            return
+        self._first_loss = self._first_loss or loss
+        recent.append(loss)
+        vocab_size = self._architecture.vocab_size
+        if len(recent) == recent.maxlen and rise(self._first_loss, [min(recent)], vocab_size):
+            self._recent_losses = None
+            log.warning(
+                "At step %d the loss has stayed above its start for %d steps. If it does not "
+                "fall, stop and lower %s.lr.",
+                *(self._trainer.steps_done, len(recent), self._task.section),
+            )
+
     def _note_skip(self, step: Step) -> None:
         trainer = self._trainer
         scale = f" at loss scale {step.loss_scale:g}" if self._train.precision == "fp16" else ""
@@ -246,7 +270,8 @@ class Loop:
         if section == "train" and from_rank_zero(self._task.folder.checkpoints):
             advice += ": that is a new run, which model.init_from can start from a checkpoint"
         return UserError(
-            f"{how} The same settings would fail the same way. Lower {section}.lr{advice}."
+            f"The run has diverged. {how} The same settings would fail the same way. "
+            f"Lower {section}.lr{advice}."
         )
 
     def _save(self) -> None:

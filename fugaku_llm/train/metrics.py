@@ -14,8 +14,17 @@ from fugaku_llm.train.folder import RunFolder
 def read_metrics(path: Path, last: int = 0) -> list[dict[str, Any]]:
     """The whole rows, or the `last` few. A running job may be halfway through one more."""
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return _parsed(path, lines[-last:])
+
+
+def read_first_row(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        return _parsed(path, [file.readline()])[0]
+
+
+def _parsed(path: Path, lines: list[bytes]) -> list[dict[str, Any]]:
     try:
-        return [json.loads(line) for line in lines[-last:]]
+        return [json.loads(line) for line in lines]
     except ValueError:
         raise UserError(f"{path} is damaged. Copy it back from the newest checkpoint.") from None
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from fugaku_llm.processes import JOB_END_VARIABLE
-from fugaku_llm.progress import log
+from fugaku_llm.progress import notify
 
 # Until a save has been timed, a tenth of the launch is set aside for it, up to this.
 _MOST_FOR_A_FIRST_SAVE = 600.0
@@ -61,7 +61,7 @@ class SaveTimer:
         save = self._first_save if self._longest_save is None else 2 * self._longest_save
         late = now + 2 * self._longest_step + save + _SECONDS_TO_EXIT >= self._deadline
         if late:
-            log.info("The time limit is near, so this launch saves and stops.")
+            notify("The time limit is near, so this launch saves and stops.")
         return late
 
     @contextmanager

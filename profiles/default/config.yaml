@@ -6,3 +6,7 @@ rerun-triggers: [mtime]
 quiet: [rules, host]
 # The targets only refresh links, which is not worth a second Snakemake process.
 force-use-threads: true
+
+# Says in plain words what Snakemake would stumble over before the workflow is loaded.
+__use_yte__: true
+__definitions__: ['from fugaku_llm.preflight import check; check()']

@@ -18,3 +18,7 @@ rerun-incomplete: true
 rerun-triggers: [mtime]
 quiet: [rules, host]
 force-use-threads: true
+
+# Says in plain words what Snakemake would stumble over before the workflow is loaded.
+__use_yte__: true
+__definitions__: ['from fugaku_llm.preflight import check; check()']

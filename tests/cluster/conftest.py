@@ -1,4 +1,4 @@
 from tests.cluster.driving import local_losses
-from tests.cluster.site import pjm
+from tests.cluster.site import pjm, slurm
 
-__all__ = ["local_losses", "pjm"]
+__all__ = ["local_losses", "pjm", "slurm"]

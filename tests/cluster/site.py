@@ -1,8 +1,9 @@
-"""The stand-in for Fugaku as a fixture: its commands on PATH, and `site` settings that fit it."""
+"""The stand-in for Fugaku, and a private Slurm, as fixtures that put their commands on PATH."""
 
 import json
 import os
 import shlex
+import shutil
 import site
 import subprocess
 import sys
@@ -69,18 +70,19 @@ class StandIn:
         (self.state / "event").replace(self.state / f"{job['jid']}.event")
 
 
-def borrowing_environment(folder):
-    """A second interpreter, which borrows this one's packages."""
+def borrowing_environment(folder, lenders=None):
+    """A second interpreter, which borrows these folders' packages, or else this one's."""
     venv.create(folder, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
-    lines = (f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages())
+    lenders = lenders or site.getsitepackages()
+    lines = (f"import site; site.addsitedir({str(path)!r})\n" for path in lenders)
     (packages / "borrowed.pth").write_text("".join(lines))
     return folder
 
 
-def _pack_environment(archive):
+def pack_environment(archive, lenders=None):
     with tarfile.open(archive, "w") as tar:
-        tar.add(borrowing_environment(archive.with_suffix("")), ".")
+        tar.add(borrowing_environment(archive.with_suffix(""), lenders), ".")
 
 
 @cache
@@ -112,10 +114,26 @@ def pjm(tmp_path, tmp_path_factory, monkeypatch):
             file = stand_in.state / place / command
             file.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, program))} {command} "$@"\n')
             file.chmod(0o755)
-    _pack_environment(Path(stand_in.settings["environment"]))
+    pack_environment(Path(stand_in.settings["environment"]))
     monkeypatch.setenv("PATH", f"{stand_in.state / 'login'}{os.pathsep}{os.environ['PATH']}")
     yield stand_in
     (stand_in.state / "prologue").unlink(missing_ok=True)
     for job in stand_in.living():
         stand_in.send(job, "delete")
     wait_for(lambda: not stand_in.living(), 30)
+
+
+@pytest.fixture
+def slurm(monkeypatch):
+    pytest.importorskip("snakemake_executor_plugin_slurm")
+    if os.geteuid() or not shutil.which("slurmctld", path=os.environ["PATH"] + ":/usr/sbin"):
+        pytest.skip("needs root, and slurmctld (Debian: slurm-wlm)")
+    names = ("PATH", "LD_PRELOAD", "SHIM_FLOCK")
+    script = Path(__file__).with_name("two-node-slurm.sh")
+    command = [script, "sh", "-c", f"printenv {' '.join(names)}; cat"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes) as run, monkeypatch.context() as patch:
+        for name in names:
+            patch.setenv(name, run.stdout.readline().strip())
+        assert os.environ["PATH"], "Slurm did not start"
+        yield

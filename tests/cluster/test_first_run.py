@@ -18,7 +18,7 @@ from tests.workflow.project import Project
 
 pytestmark = [pytest.mark.full, pytest.mark.xdist_group("first run")]
 
-STEPS = (ROOT / "docs/fugaku.md").read_text().split("\n## ")[1]
+STEPS = (ROOT / "docs/clusters.md").read_text().split("\n## ")[1]
 INIT, BUILD, SITE, CHECK, START = (
     textwrap.dedent(text) for text in re.findall(r"(?s)```\w+\n(.*?) *```", STEPS)
 )

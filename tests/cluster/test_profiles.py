@@ -14,11 +14,11 @@ from fugaku_llm.cluster.places import load_places
 from fugaku_llm.cluster.task import Task
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.dag.driver import Driver
-from fugaku_llm.dag.job import DRIVER_VARIABLE
 from fugaku_llm.dag.placement import Placement
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.pruning import queued_plans
 from fugaku_llm.errors import UserError
+from fugaku_llm.processes import DRIVER_VARIABLE
 from fugaku_llm.train.launch.command import launcher_words
 from tests.cluster.site import wait_for
 from tests.workflow.project import Project
@@ -52,7 +52,7 @@ def test_a_profile_repeats_the_default_one(profile):
         yaml.safe_load((ROOT / "profiles" / name / "config.yaml").read_text())
         for name in ("default", profile)
     )
-    del default["cores"]
+    del default["cores"], default["__definitions__"]
     assert default.items() <= own.items()
 
 

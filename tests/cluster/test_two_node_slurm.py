@@ -1,11 +1,8 @@
 """On a real Slurm of two nodes, whose names lead to the loopback address and who have no flock."""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -24,22 +21,6 @@ pytestmark = [pytest.mark.full, pytest.mark.xdist_group("slurm")]
 OPTIONS = ["--slurm-status-command=squeue", "--slurm-init-seconds-before-status-checks=2"]
 # A rank to a node.
 SITE = {"cores": 1, "memory_gib": 8, "poll_seconds": 1}
-
-
-@pytest.fixture
-def slurm(monkeypatch):
-    pytest.importorskip("snakemake_executor_plugin_slurm")
-    if os.geteuid() or not shutil.which("slurmctld", path=os.environ["PATH"] + ":/usr/sbin"):
-        pytest.skip("needs root, and slurmctld (Debian: slurm-wlm)")
-    names = ("PATH", "LD_PRELOAD", "SHIM_FLOCK")
-    script = Path(__file__).with_name("two-node-slurm.sh")
-    command = [script, "sh", "-c", f"printenv {' '.join(names)}; cat"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, **pipes) as run, monkeypatch.context() as patch:
-        for name in names:
-            patch.setenv(name, run.stdout.readline().strip())
-        assert os.environ["PATH"], "Slurm did not start"
-        yield
 
 
 def training_jobs():

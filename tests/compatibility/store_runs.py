@@ -47,14 +47,14 @@ def write_text(folder):
     (folder / "text.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in texts))
 
 
-def main(target):
+def store(target, finished, paused):
     with TemporaryDirectory() as temporary:
         folder, undisturbed = Path(temporary, "runs"), Path(temporary, "undisturbed")
         folder.mkdir()
         write_text(folder)
-        for config in (CONFIG, PAUSED):
+        for config in (finished, paused):
             (folder / f"{config['name']}.json").write_text(json.dumps(config))
-        run(folder, "finished.json")
+        run(folder, f"{finished['name']}.json")
         shutil.copytree(folder, undisturbed, symlinks=True)
         run(undisturbed, "paused.json", "train")
         shutil.copy(undisturbed / "results/paused/train/metrics.jsonl", folder / "expected.jsonl")
@@ -65,4 +65,4 @@ def main(target):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    store(sys.argv[1], CONFIG, PAUSED)

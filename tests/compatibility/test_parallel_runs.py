@@ -8,7 +8,6 @@ import pytest
 from fugaku_llm.train.metrics import read_metrics
 from tests.compatibility.store_parallel_runs import PAUSED, metrics_of
 from tests.compatibility.test_stored_runs import results_of, unpacked
-from tests.workflow.project import jobs_in
 
 ONE_RANK = {"parallel": {"tensor": 1, "pipeline": 1, "data": 1, "zero": 1}}
 
@@ -24,7 +23,7 @@ def test_a_finished_run_with_every_part_reruns_no_job_and_compares(stored):
     before = results_of(stored.folder / "results/finished")
     assert {Path("instruct/model.gguf"), Path("evaluation/all_scores.csv")} <= before.keys()
     stored.cli("prune", "--delete")
-    assert jobs_in(stored.cli("run", "finished.json")) == {"all": 1}
+    assert stored.jobs_of_run("finished.json") == {"all": 1}
     assert results_of(stored.folder / "results/finished") == before
     assert all(path.exists() for path in before.values())
     assert not (stored.folder / "store/damaged").exists()
@@ -45,7 +44,7 @@ def test_a_paused_run_ends_with_the_losses_of_its_release(stored, name, moved):
     assert 0 < len(done) < len(expected)
     layout = {"instruct": ONE_RANK} if name == "tuning" else ONE_RANK
     (stored.folder / "layout.json").write_text(json.dumps(layout if moved else {}))
-    jobs = jobs_in(stored.cli("run", f"{name}.json", "layout.json", "train"))
+    jobs = stored.jobs_of_run(f"{name}.json", "layout.json", "train")
     assert jobs == {"tune_model" if name == "tuning" else "pretrain": 1, "train": 1}
     rows = read_metrics(metrics)
     assert rows[: len(done)] == done

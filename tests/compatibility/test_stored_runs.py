@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fugaku_llm.train.metrics import read_metrics
-from tests.workflow.project import Project, jobs_in
+from tests.workflow.project import Project
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*.tar.xz"))
 # Their results are new in a later release, or show its version.
@@ -38,7 +38,7 @@ def test_a_finished_run_stays_finished_and_whole(stored):
     }
     assert states == {"finished": "finished", "paused": "paused"}
     stored.cli("prune", "--delete")
-    assert jobs_in(stored.cli("run", "finished.json")).keys() <= MAY_RUN
+    assert stored.jobs_of_run("finished.json").keys() <= MAY_RUN
     after = results_of(stored.folder / "results/finished")
     assert before.keys() <= after.keys() and all(path.exists() for path in after.values())
     moved = {path.name for path in before if before[path] != after[path]}
@@ -47,10 +47,14 @@ def test_a_finished_run_stays_finished_and_whole(stored):
 
 
 def test_a_paused_run_ends_with_the_losses_of_its_release(stored):
+    assert_resumes(stored)
+
+
+def assert_resumes(stored):
     metrics = stored.folder / "results/paused/train/metrics.jsonl"
     done, expected = read_metrics(metrics), read_metrics(stored.folder / "expected.jsonl")
     assert 0 < len(done) < len(expected)
-    assert jobs_in(stored.cli("run", "paused.json", "train")) == {"pretrain": 1, "train": 1}
+    assert stored.jobs_of_run("paused.json", "train") == {"pretrain": 1, "train": 1}
     rows = read_metrics(metrics)
     # The first rows keep their times, so their steps were not taken again.
     assert rows[: len(done)] == done

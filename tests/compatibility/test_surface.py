@@ -7,24 +7,25 @@ from pathlib import Path
 import pytest
 
 import fugaku_llm
-from fugaku_llm import cli
+from fugaku_llm import cli, preflight
 from fugaku_llm.bundle import ROOT
 from fugaku_llm.cli.bench import SUITES
 from fugaku_llm.cli.run import TARGETS
 from fugaku_llm.config.reference import sections
 from fugaku_llm.config.stages import BUILT_IN_STAGES
+from fugaku_llm.progress import VERBOSE_VARIABLE
 
 PINNED = Path(__file__).with_name("surface.txt")
 
 
 def commands(capsys):
-    for command in (*cli.COMMANDS, *(f"bench {suite}" for suite in SUITES)):
+    for command in ("", *cli.COMMANDS, *(f"bench {suite}" for suite in SUITES)):
         with pytest.raises(SystemExit):
             cli.main([*command.split(), "--help"])
-        yield f"command {command}"
+        yield f"command {command}".strip()
         for line in re.findall(r"^  (-.*?)(?:  |$)", capsys.readouterr().out, re.MULTILINE):
             flags = set(re.findall(r"--[\w-]+", line)) - {"--help"}
-            yield from (f"command {command} {flag}" for flag in flags)
+            yield from (" ".join(["command", *command.split(), flag]) for flag in flags)
 
 
 def config_keys():
@@ -48,6 +49,8 @@ def python_names():
     from snakemake_executor_plugin_pjm import ExecutorSettings
 
     yield from (f"python fugaku_llm.{name}" for name in fugaku_llm.__all__)
+    yield f"python {preflight.__name__}.{preflight.check.__name__}"
+    yield f"variable {VERBOSE_VARIABLE}"
     for field in dataclasses.fields(fugaku_llm.Document):
         yield f"python fugaku_llm.Document.{field.name}"
     for field in dataclasses.fields(ExecutorSettings):

@@ -74,3 +74,29 @@ def test_a_legacy_encoding_is_named_not_misread(tmp_path):
 def test_init_from_drops_the_default_shape(tmp_path):
     model = load(tmp_path, "model: {init_from: somewhere, context: 64}").model
     assert (model.layers, model.context) == (None, 64)
+
+
+def two_files(tmp_path, first, second):
+    for name, text in (("a.yaml", first), ("b.yaml", second)):
+        (tmp_path / name).write_text(text)
+    return load_settings([tmp_path / "a.yaml", tmp_path / "b.yaml"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "place"),
+    [
+        ("model:\n  hidden: 250", "model: {layers: 2}", "a.yaml, line 2: model.heads"),
+        ("sources:\n- {name: a, path: a}", "\nsources:\n- {path: b}", "b.yaml, line 3: sources"),
+        ("train:\n  lr: high", "train:\n  steps: 2", "a.yaml, line 2: train.lr"),
+    ],
+)
+def test_of_two_files_the_one_at_fault_is_cited(tmp_path, first, second, place):
+    with pytest.raises(UserError, match=place):
+        two_files(tmp_path, first, second)
+
+
+def test_a_later_file_can_switch_an_optional_part_off(tmp_path):
+    first = "instruct: {sources: [{name: a, path: a}]}\nevaluate: {mt_bench: {limit: 2}}"
+    settings = two_files(tmp_path, first, "instruct: null\nevaluate: {mt_bench: null}\ntrain:")
+    assert (settings.instruct, settings.evaluate.mt_bench) == (None, None)
+    assert settings.train.steps == 300

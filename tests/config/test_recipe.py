@@ -7,10 +7,10 @@ from fugaku_llm.config.effects import idle_settings
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.config.recipe import as_config
 from fugaku_llm.dag.driver import Driver
-from fugaku_llm.dag.job import DRIVER_VARIABLE
 from fugaku_llm.dag.plan import Plan
 from fugaku_llm.dag.records import updated_record, write_run
 from fugaku_llm.errors import UserError
+from fugaku_llm.processes import DRIVER_VARIABLE
 
 pytestmark = pytest.mark.usefixtures("workdir")
 

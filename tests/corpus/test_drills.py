@@ -75,7 +75,7 @@ def measure(megabytes):
         while run.poll() is None:
             with suppress(psutil.Error, OSError):
                 for job in psutil.Process(run.pid).children(recursive=True):
-                    script = re.search(r"^\S+ \S+/scripts/(\w+)\.py", " ".join(job.cmdline()))
+                    script = re.search(r"^fugaku-llm: (\w+)\.py", " ".join(job.cmdline()))
                     peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{job.pid}/status").read_text())
                     if script and peak:
                         peaks[script[1]] = max(peaks[script[1]], int(peak[1]) // 1024)

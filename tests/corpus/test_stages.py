@@ -162,7 +162,7 @@ def test_decontaminate_follows_the_configured_tasks_and_their_edits(benchmark_fi
     ("stage", "tasks", "message"),
     [
         ("decontaminate", [], "no evaluation set.*evaluate: "),
-        ("decontaminate", [{"name": "jcommonsenseqa"}], "'jcommonsenseqa' has no `path`"),
+        ("decontaminate", [{"name": "gsm8k", "score": False}], "'gsm8k' is not scored"),
         ({"use": "decontaminate", "paths": "absent.json"}, [], "absent.json"),
         ("language", [], "source 'a': it has no `language`"),
         ({"use": "language", "keep": "Japanese"}, [], "'Japanese' is no language code"),

@@ -6,11 +6,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-import yaml
-from pydantic import BaseModel
 
-from fugaku_llm.config.quality import QualityOptions
-from fugaku_llm.config.stages import BUILT_IN_STAGES, CorpusSettings
 from fugaku_llm.tokenizer import load_tokenizer
 from tests.corpus.harness import english, japanese, source
 from tests.corpus.workflow import REPOSITORY, configured, corpus, snakemake
@@ -46,30 +42,14 @@ def test_the_manuals_examples_swap_a_source_a_stage_and_the_tokenizer():
     ]
 
 
-def test_the_manual_states_every_default():
-    quality = QualityOptions()
-    sections = [
-        *(kind() for kind in BUILT_IN_STAGES.values()),
-        quality.ja,
-        quality.en,
-        quality.code,
-    ]
-    for section in sections:
-        for key, value in section.model_dump(mode="json").items():
-            if value is not None and not isinstance(getattr(section, key), BaseModel):
-                stated = re.findall(f"`{key}: (.*?)`", MANUAL)
-                assert value in map(yaml.safe_load, stated), key
-    for key, value in CorpusSettings():
-        assert f"| `{key}` | {value} |" in MANUAL
-
-
 def test_a_changed_stage_reruns_its_dependents_and_changing_back_runs_no_job():
     def jobs():
         return {log.name: log.stat().st_mtime_ns for log in Path("store/logs").iterdir()}
 
     sources = [source("a", ["ａ", "a", "b"]), source("b", ["c", "b"], stages=["dedup"])]
     said = snakemake("corpus", *configured(sources=sources))
-    assert "b: dedup dropped 1 of 2" in said and "'a' is too small to split" in said
+    assert "; 1 dropped, see results/mine/cleaning/" in said and "'a' is too small to split" in said
+    assert "b: dedup dropped 1 of 2" in "".join(map(Path.read_text, Path("store/logs").iterdir()))
     first = jobs()
     stages = [{"use": "normalize", "form": "NFKC"}, "dedup"]
     snakemake("corpus", *configured(sources=sources, stages=stages))

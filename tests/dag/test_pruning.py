@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from fugaku_llm.cli import main
+from fugaku_llm.cluster import slurm_plugin
 from fugaku_llm.cluster.ledger import Entry
 from fugaku_llm.dag.damage import mend_store
 from fugaku_llm.dag.pruning import bytes_freed
@@ -146,3 +147,11 @@ def test_intermediate_files_go_only_behind_a_finished_corpus(old):
     assert not steps & stage_folders()
     mend_store(old, dry_run=False)
     assert files_of(*stage_folders()) == left and old.train.mixture.finished
+
+
+@pytest.mark.parametrize("waiting", [True, False])
+def test_a_plan_is_spared_while_slurm_has_jobs_from_here(old, new, monkeypatch, waiting):
+    slurm_plugin.note_plan(old.write())
+    monkeypatch.setattr(slurm_plugin, "jobs_from_here", lambda prefix: ["7"] * waiting)
+    prune("--delete", "--old-weights")
+    assert old.tokens.mixture.finished == waiting

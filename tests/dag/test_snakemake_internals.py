@@ -19,7 +19,8 @@ WHILE_LOADING = [
     "workflow.modifier.path_modifier.replace_prefix",
     "workflow.modifier.rule_proxies._rules['a'].rule",
     "workflow._localrules",
-    "rule.norun",
+    *(f"rule.{name}" for name in ("norun", "shellcmd", "run_func")),
+    *(f"__import__('snakemake').shell._process_{end}" for end in ("prefix", "suffix")),
     "rule.module_globals",
     "rule.ruleinfo.resources[1]",
     "rule.resources.update",
@@ -34,6 +35,11 @@ AT_START = [
     "workflow.persistence.incomplete",
     *(f"workflow.dag.{name}" for name in ("bfs", "update_needrun", "needrun_jobs")),
     "workflow._build_dag",
+    "workflow.dag.finish",
+    "workflow.execution_settings.no_hooks",
+    "workflow.scheduler._schedule_reevalutation",
+    "workflow.scheduler._open_jobs.release",
+    "{each.name: 1 for each in logger.handlers}['DefaultStreamHandler']",
     "rule.snakefile",
     "workflow.persistence._code_changed",
     "workflow.persistence._input_changed",
@@ -42,7 +48,7 @@ SNAKEFILE = f"""
 import json
 
 def note_missing(names):
-    scope = {{"workflow": workflow, "rule": workflow.get_rule("a")}}
+    scope = {{"logger": logger, "workflow": workflow, "rule": workflow.get_rule("a")}}
     for name in names:
         try:
             eval(name, scope)

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from fugaku_llm.dag.driver import Driver
-from fugaku_llm.dag.job import DRIVER_VARIABLE
 from fugaku_llm.errors import plain_message
+from fugaku_llm.processes import DRIVER_VARIABLE
 from tests.corpus.harness import english, source
 from tests.corpus.workflow import configured, corpus, snakemake
 

@@ -229,7 +229,7 @@ def test_snakemake_makes_shards_and_remakes_deleted_ones():
     first = subprocess.run(command, capture_output=True, text=True, check=False)
     assert first.returncode == 0, first.stderr
     assert "tokenizer.vocab_size is 8,192" in first.stderr
-    assert "characters per token" in first.stderr
+    assert "characters per token" in next(Path("store/logs").glob("compression-*")).read_text()
     assert Path("results/mine/tokenizer/compression.csv").exists()
     shard = Path("results/mine/shards/en/train-00000.bin")
     content = shard.read_bytes()

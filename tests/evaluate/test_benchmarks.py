@@ -105,8 +105,8 @@ def test_the_generated_tasks_mark_answers_as_lm_eval_does(monkeypatch):
     replies, prompts = iter([" #### 1", "It is 2.", "#### 9", "", *["\n猫"] * 4]), []
     monkeypatch.setattr(
         HarnessModel,
-        "_generate",
-        lambda self, request, position: prompts.append(request.args[0]) or next(replies),
+        "generate_until",
+        lambda self, asked: [prompts.append(each.args[0]) or next(replies) for each in asked],
     )
     scores = scores_with(tasks=tasks).loc["base"]
     assert dict(scores.value["gsm8k"]) == {"accuracy": 0.25, "accuracy/flexible-extract": 0.5}
@@ -169,3 +169,15 @@ def test_a_table_in_capitals_is_read_and_too_few_shots_are_announced(caplog):
     scores = scores_with(tasks=[{"name": "jcommonsenseqa", "path": "valid.csv"}])
     assert scores.examples["base", "jcommonsenseqa", "accuracy"] == 3
     assert "only 2 of its usual 3 shots" in caplog.text
+
+
+def test_answers_generated_side_by_side_are_those_generated_alone(monkeypatch):
+    draw = random.Random(0)
+    options = {"until": ["。", "the"], "max_gen_toks": 12}
+    asked = [(words(draw, draw.randint(1, 40), "en"), options) for _ in range(20)]
+    ours, requests = adapter_and_requests(64, "generate_until", asked)
+    sizes, generate = [], ours._generate
+    monkeypatch.setattr(ours, "_generate", lambda rows: sizes.append(len(rows)) or generate(rows))
+    together = ours.generate_until(requests)
+    assert sizes == [16, 4] and len(set(together)) > 10
+    assert together == [generate([ours._prompt(each, 0)])[0] for each in requests]

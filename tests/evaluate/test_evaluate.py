@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fugaku_llm.errors import UserError
+from fugaku_llm.evaluate.decoding import Draft, Sampling, write
 from fugaku_llm.evaluate.noise import ratio_with_error
-from fugaku_llm.evaluate.pretrained import Sampling, continue_text
+from fugaku_llm.evaluate.pretrained import continue_text
 from fugaku_llm.shards.windows import disjoint_starts
 from tests.evaluate import jobs
 from tests.shards.tiny import prose, tiny_tokenizer
@@ -56,3 +57,32 @@ def test_sampling_from_a_diverged_model_gets_a_plain_message():
     model.lm_head.weight.data[5] = float("nan")
     with pytest.raises(UserError, match="diverged"):
         list(continue_text(model, jobs.tokenizer(), "a", Sampling(3, 0.8, 1)))
+
+
+@pytest.mark.parametrize("family", ["gpt2", "mistral"])
+def test_texts_sampled_side_by_side_are_those_sampled_alone(family):
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    tokenizer = jobs.tokenizer()
+    shape = {"num_hidden_layers": 2, "hidden_size": 16, "num_attention_heads": 2}
+    shape |= {"max_position_embeddings": 24, "vocab_size": tokenizer.vocab_size}
+    if family == "mistral":
+        shape |= {"num_key_value_heads": 1, "intermediate_size": 16, "sliding_window": 9}
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(family, **shape, initializer_range=0.5)
+    model = AutoModelForCausalLM.from_config(config).double().eval()
+
+    def drafts():
+        """Some end early, and some outgrow the context, each at its own time."""
+        return [
+            Draft(tokenizer, range(10, 11 + 5 * n), range(n, 300, 50), Sampling(50, 0.8, n))
+            for n in range(7)
+        ]
+
+    together, alone = drafts(), drafts()
+    list(write(model, together))
+    for draft in alone:
+        list(write(model, [draft]))
+    assert [draft.ids for draft in together] == [draft.ids for draft in alone]
+    drawn = [len(draft.ids) - 1 - 5 * n for n, draft in enumerate(together)]
+    assert min(drawn) < 50 == max(drawn)

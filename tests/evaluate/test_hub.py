@@ -6,9 +6,11 @@ import re
 import socket
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
+from fugaku_llm.corpus.stages.task_data import name_task_data, scored_examples
 from tests.corpus.readers.test_tables import as_parquet
 from tests.corpus.sources.server import serving
 from tests.corpus.sources.test_huggingface import Hub
@@ -19,15 +21,14 @@ pytestmark = pytest.mark.full
 
 # `datasets` reads the Hub's address when imported. This process can reach nothing but loopback.
 FETCHER = """
-import functools, json, sys
+import json, sys
 def only_loopback(event, arguments):
     if event == "socket.getaddrinfo" and arguments[0] != "127.0.0.1":
         raise OSError(f"tests stay on loopback, not {arguments[0]}")
 sys.addaudithook(only_loopback)
 from fugaku_llm.errors import UserError
-from fugaku_llm.evaluate.benchmarks import fetch, tasks
+from fugaku_llm.evaluate.benchmarks import fetch
 from fugaku_llm.dag.plan import Plan
-tasks.TaskManager = functools.cache(tasks.TaskManager)
 for benchmark in Plan.read(__import__("pathlib").Path(sys.argv[1])).scores.benchmarks.values():
     try:
         fetch.fetch_task(benchmark)
@@ -106,6 +107,8 @@ def test_tasks_are_fetched_once_and_scored_offline(workdir, monkeypatch):
     fetched = sorted(workdir.glob("store/task-*/**/*"))
     scores = scores_with(tasks=[{"name": "ai2_arc", "shots": 1}, *served[1:]]).loc["base"]
     assert sorted(workdir.glob("store/task-*/**/*")) == fetched
+    asked = [row["question"] for row in scored_examples(name_task_data("ai2_arc").path)]
+    assert Counter(asked) == {"cat 2": 2, "cat 4": 8}  # Of both subsets, without their `train`.
     found = scores.xs("accuracy", level="metric")[["baseline", "examples"]]
     assert {task: tuple(row) for task, row in found.iterrows()} == {
         "ai2_arc/arc_easy": (0.375, 2),

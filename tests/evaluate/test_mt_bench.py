@@ -1,14 +1,17 @@
+import hashlib
 import json
 import threading
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.evaluate.mt_bench import answers, endpoint, fetch
+from fugaku_llm.evaluate.mt_bench.files import TEMPERATURES
 from fugaku_llm.evaluate.mt_bench.judge import judge_answers
 from fugaku_llm.evaluate.mt_bench.prompts import rating_in
 from fugaku_llm.network import back_off
@@ -96,12 +99,17 @@ class FaultyJudge:
         }[fate]
 
 
-def test_all_80_questions_against_a_faulty_judge(real_data, monkeypatch, caplog):
+def test_all_80_questions_against_a_faulty_judge(monkeypatch, caplog):
     caplog.set_level("INFO")
-    published = (real_data / "eval/japanese_mt_bench/question_full.jsonl").read_bytes()
+    rows = (
+        {"question_id": n, "category": category, "turns": [f"猫{n}は？", f"犬{n}は？"]}
+        for n, category in enumerate(sorted([*TEMPERATURES] * 10), 1)
+    )
+    published = "".join(json.dumps(row) + "\n" for row in rows).encode()
     faulty = FaultyJudge()
     with serving(lambda _: (200, {}, published)) as files, serving(faulty) as address:
         monkeypatch.setattr(fetch, "ADDRESS", f"{files}/question_full.jsonl")
+        monkeypatch.setattr(fetch, "_SHA256", hashlib.sha256(published).hexdigest())
         judge = {"timeout_seconds": 1, "concurrency": 10, "max_missing": 0.1}
         settings = {"questions": None, "judge": judge}
         try:
@@ -130,21 +138,22 @@ def test_all_80_questions_against_a_faulty_judge(real_data, monkeypatch, caplog)
 def test_both_turns_are_answered_at_the_categorys_temperature_and_stay_unscored(monkeypatch):
     calls = []
 
-    def answer(model, tokenizer, messages, sampling):
+    def reply_to(model, tokenizer, messages, sampling):
         calls.append(([message["content"] for message in messages], sampling.temperature))
-        return iter([f" reply {len(calls)}", "\n\n### 指", "示:\nthe next question"])
+        return SimpleNamespace(text=f" reply {len(calls)}\n\n### 指示:\nthe next question")
 
-    monkeypatch.setattr(answers, "answer", answer)
+    monkeypatch.setattr(answers, "reply_to", reply_to)
+    monkeypatch.setattr(answers, "write", lambda model, drafts: [])
     plan = answered(limit=2)
     assert calls == [
         (["猫1{x}"], 0.1),
-        (["猫1{x}", "reply 1", "犬1"], 0.1),
         (["猫3{x}"], 0.5),
-        (["猫3{x}", "reply 3", "犬3"], 0.5),
+        (["猫1{x}", "reply 1", "犬1"], 0.1),
+        (["猫3{x}", "reply 2", "犬3"], 0.5),
     ]
     last = lines_of(plan.scores.mt_bench.answers.path / "answers.jsonl")[-1]
     assert list(last) == ["question_id", "answer_id", "model_id", "choices", "tstamp"]
-    assert last["choices"][0]["turns"] == ["reply 3", "reply 4"]
+    assert last["choices"][0]["turns"] == ["reply 2", "reply 4"]
     assert list(gathered(plan).index) == [("base", "heldout/a", "loss")]
     assert "unscored" in plan.scores.table.facts()["notes"][0]
 

@@ -143,7 +143,7 @@ def test_a_model_is_tuned_exported_and_asked_in_its_own_template(workdir, monkey
 
     asked = []
     monkeypatch.setattr(
-        pretrained, "_continue_ids", lambda _, ids, ends, *__: asked.append((ids, {*ends})) or []
+        pretrained, "write", lambda _, one: asked.append((one[0].ids, {*one[0].ends})) or []
     )
     for model, flags in [(plan.export, []), (plan.export, ["--chat"]), (tuned, [])]:
         cli.main(["generate", "猫", "--model", str(model.path), *flags])

@@ -12,7 +12,7 @@ from fugaku_llm.evaluate import pretrained
 from fugaku_llm.tokenizer.fugaku_format import CHAT_TEMPLATE
 from fugaku_llm.tokenizer.roles import TEMPLATE_FILE
 from tests.instruct.support import dolly, export_random, tokenizer, turns, write_rows
-from tests.workflow.project import Project, jobs_in
+from tests.workflow.project import Project
 
 
 def test_a_chat_remembers_its_turns(workdir, monkeypatch, capsys):
@@ -49,7 +49,7 @@ def test_from_text_to_a_chat(workdir):
         "instruct": {"sources": sources, "train": {"lr": 5e-3}},
     }
     project.configure(**config)
-    assert "score_model" not in jobs_in(project.snakemake("gguf"))
+    assert "score_model" not in project.jobs_run("gguf")
     (row,) = pd.read_csv(project.results / "instruct/responses.csv").itertuples()
     assert row.loss_after < row.loss_before
     cards = [project.results / folder / "README.md" for folder in ("model", "instruct/model")]
@@ -59,7 +59,7 @@ def test_from_text_to_a_chat(workdir):
     assert "qa.jsonl" not in tuned and (project.results / "instruct/model.gguf").exists()
 
     project.configure(**config, export={"licence": "apache-2.0"})
-    assert not {"tune_model", "pretrain"} & set(jobs_in(project.snakemake("evaluate")))
+    assert not {"tune_model", "pretrain"} & set(project.jobs_run("evaluate"))
     base, scores = cards[0].read_text(), pd.read_csv(project.results / "evaluation/scores.csv")
     assert all(f"| {value:.4g} |" in base for value in scores.value) and len(scores)
     assert yaml.safe_load(base.split("---")[1])["license"] == "apache-2.0"

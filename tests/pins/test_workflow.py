@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from fugaku_llm.dag.driver import Driver
-from fugaku_llm.dag.job import DRIVER_VARIABLE
 from fugaku_llm.dag.placement import Placement
 from fugaku_llm.dag.records import updated_record
 from fugaku_llm.dag.results import refresh_results
+from fugaku_llm.processes import DRIVER_VARIABLE
 from fugaku_llm.store.artifact import artifacts_in
 from tests.pins.everything import CONFIGS, jobs_of, plan_of, write_inputs
 

@@ -79,6 +79,19 @@ class Project:
     def cli(self, *words, status=0):
         return self.python("fugaku_llm", *words, status=status)
 
+    def last_jobs(self):
+        """Those of the latest run, from Snakemake's log."""
+        return jobs_in(max(self.folder.glob(".snakemake/log/*.log")).read_text())
+
+    def jobs_run(self, *words):
+        self.snakemake(*words)
+        return self.last_jobs()
+
+    def jobs_of_run(self, *words):
+        """The same through `fugaku-llm run`."""
+        self.cli("run", *words)
+        return self.last_jobs()
+
     def losses(self):
         return [
             (row["step"], row["loss"]) for row in read_metrics(self.results / "train/metrics.jsonl")

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import signal
 import time
@@ -25,7 +26,9 @@ def finished(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("my 実験 $HOME's"))
     output = project.snakemake()
     assert "results/small/report.html" in output and "fugaku-llm generate" in output
-    assert "Kernels: tuned" in output and "Collectives: tofu" in output
+    log = (project.results / "train/train.log").read_text()
+    assert "Kernels: tuned" in log and "Collectives: tofu" in log
+    (project.folder / "output.txt").write_text(output)
     return project
 
 
@@ -51,6 +54,51 @@ def test_every_result_is_there(finished):
     page = (finished.results / "report.html").read_text()
     assert "<svg" in page and "heldout/ja" in page and "猫は" in page
     assert "&lt;script&gt;" in page and "<script" not in page
+
+
+def test_the_terminal_has_a_line_for_each_stage_and_little_else(finished):
+    lines = (finished.folder / "output.txt").read_text().splitlines()
+    stages = [found[1] for line in lines if (found := re.match(r"(\w+) +\d\d:\d\d  ", line))]
+    wanted = ["corpus", "tokenizer", "shards", "train", "export", "evaluate", "report"]
+    assert list(dict.fromkeys(stages)) == wanted and len(lines) <= 20, lines
+    assert not any(re.search("jobid|Kernels|diverged", line) for line in lines)
+
+
+def test_verbose_brings_the_details_back(copy):
+    copy.configure(train={"steps": 2})
+    output = copy.cli("run", "my.yaml", "--verbose", "train")
+    assert "Finished jobid" in output and "Kernels: tuned" in output
+    assert "Selected jobs" not in output
+
+
+def test_a_loss_that_blows_up_is_called_diverged_everywhere(copy):
+    copy.configure(train={"lr": 5, "steps": 30, "warmup_steps": 1}, parallel={"data": 1})
+    lines = copy.cli("run", "my.yaml", "report").splitlines()
+    assert lines[-1].startswith("Training diverged") and "lower train.lr" in lines[-1]
+    assert sum("has stayed above its start" in line for line in lines) == 2
+    assert not any(line.startswith("Done") for line in lines)
+    assert copy.cli("status").startswith("small: diverged")
+    accounts = [copy.results / name for name in ("report.html", "model/README.md")]
+    assert all("Training diverged" in file.read_text() for file in accounts)
+
+    # As release 0.2 left them.
+    for file in accounts:
+        manifest = file.resolve().with_name("manifest.json")
+        facts = json.loads(manifest.read_text())
+        manifest.write_text(json.dumps({k: v for k, v in facts.items() if k != "diverged"}))
+    assert copy.jobs_run() == {"write_cards": 2, "write_report": 1, "all": 1}
+    assert jobs_in(copy.snakemake("-n")) == {"all": 1}
+
+
+def test_a_continued_run_names_its_parent_and_compares_before_its_export(copy):
+    start = {"init_from": "results/small", "layers": None, "hidden": None, "heads": None}
+    copy.configure(name="next", model=start, train={"steps": 2, "lr": 1e-4}, parallel={"data": 1})
+    copy.snakemake("train")
+    assert "--no-scoring" in copy.cli("compare", "small", "next", status=1)
+    assert "train.lr" in copy.cli("compare", "small", "next", "--no-scoring")
+    copy.snakemake("export")
+    card = (copy.folder / "results/next/model/README.md").read_text()
+    assert "the weights of the run small at step 120" in card
 
 
 def test_the_scores_are_what_transformers_alone_computes(finished):
@@ -87,7 +135,7 @@ def test_the_scores_are_what_transformers_alone_computes(finished):
 
 
 def test_a_second_run_and_a_new_layout_do_no_work(copy):
-    assert jobs_in(copy.snakemake()) == {"all": 1}
+    assert copy.jobs_run() == {"all": 1}
     copy.configure(parallel={"tensor": 2, "data": 1}, train={"threads": 2, "save_every": 7})
     assert jobs_in(copy.snakemake("-n")) == {"all": 1}
 
@@ -102,13 +150,13 @@ def test_a_changed_stage_reruns_its_dependents_and_changing_back_nothing(copy):
     copy.configure(sources=[english, japanese | {"stages": stages}])
     assert "pretrain" in jobs_in(copy.snakemake("-n"))
     output = copy.snakemake("corpus")
-    assert jobs_in(output)["clean_part"] == 1 and "prepare_tokenizer" not in jobs_in(output)
+    assert copy.last_jobs()["clean_part"] == 1 and "prepare_tokenizer" not in copy.last_jobs()
     assert "starts anew" in output and "init_from: store/train-" in output
     assert pd.read_parquet(copy.results / "corpus/ja").text.str.len().min() >= 80
     assert not (copy.results / "model").exists()
 
     copy.configure()
-    assert jobs_in(copy.snakemake()) == {"all": 1}
+    assert copy.jobs_run() == {"all": 1}
     assert copy.losses() == before
 
 
@@ -158,10 +206,10 @@ def wait_for(condition, driver):
 
 def running(driver, script):
     with suppress(psutil.Error, OSError):
-        jobs = psutil.Process(driver.pid).children()
+        jobs = psutil.Process(driver.pid).children(recursive=True)
         # A job opens its log just before it starts to work.
         working = (job for job in jobs if any(f.path.endswith(".log") for f in job.open_files()))
-        return any(word.endswith(script) for job in working for word in job.cmdline())
+        return any(script in " ".join(job.cmdline()) for job in working)
 
 
 def kill(driver, whole_group):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tests.shards.tiny import prose
-from tests.workflow.project import Project, jobs_in
+from tests.workflow.project import Project
 
 pytestmark = pytest.mark.full
 
@@ -39,6 +39,6 @@ def test_every_option_at_once_and_then_more_steps(tmp_path):
     project.configure(**keys, train=train | {"steps": 40})
     output = project.snakemake()
     assert "Resuming from step 12" in output and "starts anew" not in output
-    assert "prepare_tokenizer" not in jobs_in(output)
+    assert "prepare_tokenizer" not in project.last_jobs()
     after = pd.read_csv(project.results / "evaluation/heldout.csv")
     assert (after["value"].to_numpy() < before["value"].to_numpy()).all()

@@ -81,7 +81,7 @@ def test_forgetting_is_a_caution_and_a_second_rate_reuses_step_zero(project):
 
 def test_with_no_steps_a_model_is_exported_and_tuned_as_it_is_with_no_corpus(project):
     configure(AS_IT_IS, {"instruct": INSTRUCT, "export": {"gguf": True}})
-    jobs = jobs_in(project.snakemake())
+    jobs = project.jobs_run()
     assert "tune_model" in jobs and not jobs.keys() & {"pretrain", "download", "clean_part"}
     given, kept, tuned = (
         load_file(folder / "model.safetensors")

@@ -11,9 +11,9 @@ import pytest
 from fugaku_llm.config.load import load_settings
 from fugaku_llm.dag.driver import Driver
 from fugaku_llm.dag.graph import Graph
-from fugaku_llm.dag.job import DRIVER_VARIABLE
 from fugaku_llm.dag.placement import Placement
 from fugaku_llm.dag.plan import Plan
+from fugaku_llm.processes import DRIVER_VARIABLE
 from tests.cluster.site import pjm, wait_for  # noqa: F401
 from tests.report.browser import open_page
 from tests.workflow.project import Project, jobs_in
@@ -38,7 +38,7 @@ def test_a_run_that_diverges_is_marked_and_stops_no_other(tmp_path):
     train = {"steps": 10, "max_skipped_steps": 2}
     project.configure(**SMALL, train=train, sweep={"train.lr": [1e30, "5e-3"]})
     output = project.snakemake()
-    assert jobs_in(output)["prepare_tokenizer"] == 1 and "small_lr-1e30 diverged" in output
+    assert project.last_jobs()["prepare_tokenizer"] == 1 and "small_lr-1e30 diverged" in output
     table, own = (
         table_of(project),
         pd.read_csv(tmp_path / "results/small_lr-0.005/evaluation/scores.csv"),
@@ -100,7 +100,7 @@ def test_nine_runs_killed_on_the_way_share_their_tokens_and_stable_steps(tmp_pat
     wait_for(lambda: len(list(tmp_path.glob("store/train-*/manifest.json"))) > 2)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
-    assert not {"prepare_tokenizer", "shard_part"} & jobs_in(project.snakemake()).keys()
+    assert not {"prepare_tokenizer", "shard_part"} & project.jobs_run().keys()
     assert table_of(project).run.nunique() == 9
     for hidden in sweep["model.hidden"]:
         log = (tmp_path / f"results/small_hidden-{hidden}_steps-40/train/train.log").read_text()

@@ -7,3 +7,15 @@ rule write_report:
         log_of("write_report"),
     shell:
         job("write_report.py")
+
+
+# Another name for `all`, as `status` calls the last stage. `report` is a keyword here.
+rule:
+    name:
+        "report"
+    input:
+        needs_of_target("all"),
+        ancient([SWEEP.artifact.manifest] if SWEEP else []),
+    localrule: True
+    run:
+        DRIVER.reach("all")

@@ -3,4 +3,5 @@ from fugaku_llm.evaluate.table import gather_scores
 
 with job() as (plan, _):
     assert plan.scores
-    gather_scores(plan.evaluation, plan.scores.scorings, plan.scores.mt_bench, plan.scores.table)
+    scores = plan.scores
+    gather_scores(plan.heldout_scores, scores.scorings, scores.mt_bench, scores.table)

@@ -20,7 +20,7 @@ from fugaku_llm.corpus.readers.file import TABLES
 from fugaku_llm.corpus.sources import files, huggingface, resolve, url
 from fugaku_llm.corpus.sources.search import find_files
 from fugaku_llm.errors import UserError
-from fugaku_llm.progress import log
+from fugaku_llm.progress import notify
 from fugaku_llm.store import Artifact, atomic_path, sha256_of_file
 from fugaku_llm.store.corrections import Corrections
 
@@ -54,7 +54,7 @@ class Instructions(Record):
                 raise UserError(f"{path} has changed since the run began. {mend} again.")
         if records.unread:
             names = ", ".join(name[:40] for name in islice(records.unread, _MOST_NAMED_FIELDS))
-            log.info("%s: these fields are not read: %s", self.settings.name, names)
+            notify("%s: these fields are not read: %s", self.settings.name, names)
 
     def try_first_records(self) -> None:
         """Let wrong field names stop a dry run, and not a job that has queued."""
@@ -114,7 +114,7 @@ def resolve_instructions(
             "Name files of another kind by a glob such as folder/*.dat, and set `format`."
         )
     if unread := sorted(file.name for file in set(found) - set(tables)):
-        log.info("%s: not read, being of another kind: %s", source.name, ", ".join(unread[:20]))
+        notify("%s: not read, being of another kind: %s", source.name, ", ".join(unread[:20]))
     return Instructions(
         settings=source, digests={Path(f.path): f.sha256 for f in files.describe(tables)}
     )

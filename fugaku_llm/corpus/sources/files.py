@@ -21,7 +21,7 @@ from fugaku_llm.corpus.readers.texts import better_format
 from fugaku_llm.corpus.sources.resolved import ResolvedSource, reading_options
 from fugaku_llm.corpus.sources.search import Found, find_files
 from fugaku_llm.errors import UserError
-from fugaku_llm.progress import log
+from fugaku_llm.progress import log, notify
 from fugaku_llm.store import (
     STORE,
     digest_of,
@@ -130,7 +130,7 @@ def read(
     listing = read_json(resolved.listing)
     files = [File(*row) for row in listing["files"]]
     if part == 0 and (unread := listing.get("unread")):
-        log.info("%s: not read, being of another kind: %s", source.name, _some(unread))
+        notify("%s: not read, being of another kind: %s", source.name, _some(unread))
         skipped.update(map(kinds.skip_reason, unread))
 
     options = reading_options(source)

@@ -12,7 +12,8 @@ from fugaku_llm.config.run import Settings
 from fugaku_llm.config.sources import SourceSettings
 from fugaku_llm.config.stages import StageSettings
 from fugaku_llm.corpus import user_code
-from fugaku_llm.errors import UserError
+from fugaku_llm.corpus.stages.task_data import name_task_data
+from fugaku_llm.errors import UserError, require
 from fugaku_llm.store import digest_of, fingerprint_files
 
 _RECORD_SUFFIXES = {".json", ".jsonl", ".csv", ".tsv", ".parquet"}
@@ -67,13 +68,18 @@ def _language_codes(tags: list[str | None], source: SourceSettings) -> list[str]
 
 def _bind_decontaminate(options: dict[str, Any], tasks: list[TaskSettings]) -> BoundStage:
     example = "evaluate: {tasks: [{name: jcommonsenseqa, path: valid.json}]}"
-    if remote := [task.name for task in tasks if task.path is None]:
-        raise UserError(
-            f"The decontaminate stage reads evaluation sets from local files, and task "
-            f"'{remote[0]}' has no `path`. Download the set and name it, as in {example}."
-        )
+    remote = [task for task in tasks if task.path is None]
+    for task in remote:
+        if not task.scored:
+            raise UserError(
+                f"decontaminate: task '{task.name}' is not scored, and so never fetched. Remove "
+                f"its `score: false`, or name its file, as in {example}."
+            )
+        require("lm_eval", "tasks", f"Fetching '{task.name}' for decontaminate")
+    fetched = {task.name: str(name_task_data(task.name).path) for task in remote}
+    options = options | ({"fetched": fetched} if fetched else {})
     paths = [task.path for task in tasks if task.path] + options.get("paths", [])
-    if not paths:
+    if not (paths or fetched):
         raise UserError(
             f"The decontaminate stage has no evaluation set to look for. Name one, as in {example} "
             "or {use: decontaminate, paths: [test.jsonl]}, or remove the stage."

@@ -1,7 +1,7 @@
 """Drops documents that quote an evaluation set, whatever their case, width and punctuation."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from fugaku_llm.corpus.readers import read_records
 from fugaku_llm.corpus.readers.fields import fold
 from fugaku_llm.corpus.readers.file import EVALUATION_FILES
 from fugaku_llm.corpus.stages import OnDrop, ignore_drop
+from fugaku_llm.corpus.stages.task_data import scored_examples
 from fugaku_llm.errors import UserError
 
 # A set that has any of these fields is known by them alone: its choices and worked answers are
@@ -33,19 +34,19 @@ _SHORTEST_ITEM = 20
 class _Items:
     """A long item is found by any `overlap` letters in a row, and a short one only whole."""
 
-    def __init__(self, paths: list[Path], overlap: int) -> None:
+    def __init__(self, sets: Iterable[tuple[str, list[np.ndarray]]], overlap: int) -> None:
         self._overlap = overlap
         self._windows: dict[str, np.ndarray] = {}
         self._short: dict[int, list[tuple[np.ndarray, str]]] = defaultdict(list)
-        for path in paths:
-            windows = [self._windows.get(path.name, np.empty(0, np.uint64))]
-            for item in _read_items(path):
+        for name, items in sets:
+            windows = [self._windows.get(name, np.empty(0, np.uint64))]
+            for item in items:
                 if len(item) >= overlap:
                     windows.append(ngram_hashes(item, overlap))
                 else:
                     start = int(ngram_hashes(item, _SHORTEST_ITEM)[0])
-                    self._short[start].append((item, path.name))
-            self._windows[path.name] = np.concatenate(windows)
+                    self._short[start].append((item, name))
+            self._windows[name] = np.concatenate(windows)
         self._any_window = HashSet(np.concatenate(list(self._windows.values())))
         self._any_start = HashSet(np.fromiter(self._short, np.uint64))
 
@@ -64,10 +65,18 @@ class _Items:
 
 
 def decontaminate(
-    documents: Iterable[Document], *, on_drop: OnDrop = ignore_drop, **options: Any
+    documents: Iterable[Document],
+    *,
+    on_drop: OnDrop = ignore_drop,
+    fetched: Mapping[str, str] = {},
+    **options: Any,
 ) -> Iterator[Document]:
+    """`fetched` gives the folder in the store of each task that has no file of the user's."""
     settings = DecontaminateOptions(**options)
-    items = _Items([Path(path) for path in settings.paths], settings.overlap)
+    files = map(Path, settings.paths)
+    sets = [(file.name, _items_of(read_records(file, _READING), file)) for file in files]
+    sets += [(name, _items_of(scored_examples(Path(at)), name)) for name, at in fetched.items()]
+    items = _Items(sets, settings.overlap)
     for document in documents:
         if name := items.quoted_in(document.text):
             on_drop(document, f"quotes {name}")
@@ -75,15 +84,15 @@ def decontaminate(
             yield document
 
 
-def _read_items(path: Path) -> list[np.ndarray]:
-    fields = [field for record in read_records(path, _READING) for field in _texts(record, "")]
+def _items_of(records: Iterable[Any], origin: Path | str) -> list[np.ndarray]:
+    fields = [field for record in records for field in _texts(record, "")]
     known = [text for key, text in fields if fold(key) in _ITEM_FIELDS]
     # Identifiers and addresses are no test items.
     texts = known or [text for _, text in fields if " " in text or not text.isascii()]
     items = [item for item in map(letters_of, dict.fromkeys(texts)) if len(item) >= _SHORTEST_ITEM]
     if not items:
         raise UserError(
-            f"decontaminate: {path} has no text of {_SHORTEST_ITEM} letters or more to look for. "
+            f"decontaminate: {origin} has no text of {_SHORTEST_ITEM} letters or more to look for. "
             "Check that it is the evaluation set you meant."
         )
     return items

@@ -1,8 +1,10 @@
 """Joins the driver to Snakemake, whether our Snakefile is run, included or used as a module."""
 
-import logging
-import re
+import gc
+import os
 import sys
+from collections.abc import Callable
+from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -11,11 +13,15 @@ from typing import Any
 from snakemake.io import apply_wildcards
 from snakemake.logging import logger
 
-from fugaku_llm.bundle import RULES, SCRIPTS
+from fugaku_llm.bundle import SCRIPTS
+from fugaku_llm.cluster.places import check_places
 from fugaku_llm.config.load import as_typed
 from fugaku_llm.dag.driver import FROZEN_PLAN, Driver, without_traceback
 from fugaku_llm.dag.snakemake import internals, slurm
+from fugaku_llm.dag.snakemake.console import Console, is_news, wants_calm
+from fugaku_llm.dag.snakemake.forking import fork_local_jobs
 from fugaku_llm.errors import UserError
+from fugaku_llm.progress import CALM_VARIABLE
 from fugaku_llm.store import STORE
 
 _LOADED = "_fugaku_llm_module"
@@ -46,18 +52,14 @@ def place_rules(workflow: Any, driver: Driver) -> None:
         placement.warn_of_missing_settings()
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Drop the scheduler's chatter, and its echo of a command whose job has explained itself."""
-    message = str(record.msg)
-    echo = (
-        message.startswith("RuleException") and str(SCRIPTS) in message and "status 1." in message
-    )
-    chatter = r"Select jobs to execute|Execute \d+ jobs|Updating checkpoint dep|DAG of jobs will be"
-    return not (echo or re.match(chatter, message))
+def _check_places(workflow: Any) -> None:
+    if workflow.is_main_process and (profile := internals.profile_of(workflow)):
+        with without_traceback():
+            check_places(profile, (rule.name for rule in workflow.rules))
 
 
-def _start(workflow: Any, driver: Driver) -> None:
-    logger.addFilter(_is_news)
+def _start(workflow: Any, driver: Driver, console: Console | None, ending: ExitStack) -> None:
+    logger.addFilter(is_news)
     with without_traceback():
         if not workflow.local_exec:
             internals.freeze_config(workflow, **{FROZEN_PLAN: str(driver.plan_file)})
@@ -72,6 +74,18 @@ def _start(workflow: Any, driver: Driver) -> None:
             slurm.show_job_errors()
             slurm.spare_failed_jobs_nodes()
     driver.start()
+    internals.exit_without_timers(workflow)
+    if console:
+        console.open()
+        ending.callback(console.close)
+    if workflow.executor_plugin.name == "local" and not driver.placement:
+        ending.callback(fork_local_jobs(workflow, driver).stop)
+
+
+def _end(ending: ExitStack, last_words: Callable[[], None]) -> None:
+    ending.close()
+    last_words()
+    gc.freeze()  # Collecting it all at exit takes half a second.
 
 
 def _prelude(job: Any) -> str:
@@ -95,15 +109,21 @@ def _new_driver(workflow: Any, config: dict[str, Any], files: list[Path]) -> Dri
         standalone=internals.is_standalone(workflow),
         clear_locks=internals.clear_dead_locks,
     )
-    internals.trust_outputs(workflow, lambda rule: Path(rule.snakefile).parent == RULES)
+    internals.trust_outputs(workflow, internals.is_ours)
     internals.judge_every_job(workflow)
     internals.once_jobs_are_chosen(workflow, driver.expect)
+    internals.once_jobs_are_chosen(workflow, lambda _: _check_places(workflow))
     placement = driver.placement
     if placement and placement.machine.scheduler == "slurm" and workflow.output_settings.dryrun:
         internals.once_jobs_are_chosen(workflow, lambda _: slurm.print_requests(workflow, _prelude))
-    internals.add_handler(workflow, "onstart", partial(_start, workflow, driver))
-    internals.add_handler(workflow, "onsuccess", driver.succeed)
-    internals.add_handler(workflow, "onerror", driver.fail)
+    console, ending = None, ExitStack()
+    if not workflow.is_main_process:
+        os.environ.pop(CALM_VARIABLE, None)  # A queued job has an output file of its own.
+    elif wants_calm(workflow):
+        console = Console(workflow, driver)
+    internals.add_handler(workflow, "onstart", partial(_start, workflow, driver, console, ending))
+    internals.add_handler(workflow, "onsuccess", partial(_end, ending, driver.succeed))
+    internals.add_handler(workflow, "onerror", partial(_end, ending, driver.fail))
     return driver
 
 

@@ -1,15 +1,23 @@
 """Everything for which we reach into Snakemake's `workflow`, past its documented interface."""
 
+import logging
+import re
+import shlex
 import shutil
+import threading
 from collections.abc import Callable, Mapping
 from functools import partial
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import yaml
+from snakemake.logging import logger
 from snakemake.resources import Resources
+from snakemake.shell import shell
+from snakemake.utils import format as format_command
 
-from fugaku_llm.bundle import SNAKEFILE
+from fugaku_llm.bundle import RULES, SCRIPTS, SNAKEFILE
 from fugaku_llm.progress import log
 from fugaku_llm.store import atomic_path, digest_of
 from fugaku_llm.store.locks import FileLock
@@ -204,3 +212,65 @@ def ignore_changes(workflow: Any, wanted: Callable[[Any], bool]) -> None:
 
     for question in ("_code_changed", "_input_changed"):
         _follow(workflow, "_prepare_dag", partial(spare, question))
+
+
+def is_ours(rule: Any) -> bool:
+    return Path(rule.snakefile).parent == RULES
+
+
+def script_of(rule: Any) -> str | None:
+    """The name that we gave a rule which runs one of our scripts, whatever a module calls it."""
+    found = re.search(rf"/{SCRIPTS.name}/(\w+)\.py", rule.shellcmd or "")
+    return found[1] if found and is_ours(rule) else None
+
+
+def filter_terminal(wanted: Callable[[logging.LogRecord], bool]) -> None:
+    """Snakemake's log file and any logger plugin still get every record."""
+    for handler in logger.handlers:
+        if handler.name == "DefaultStreamHandler":
+            handler.addFilter(wanted)
+
+
+def after_each_job(workflow: Any, action: Callable[[Any], None]) -> None:
+    """Call `action` with each job that has finished, once a checkpoint has added its jobs."""
+    finish = workflow.dag.finish
+
+    async def followed(job: Any, **options: Any) -> Any:
+        result = await finish(job, **options)
+        for each in job if job.is_group() else [job]:
+            action(each)
+        return result
+
+    workflow.dag.finish = followed
+
+
+def run_without_shell(rule: Any, run: Callable[[list[str], int, str | None], bool]) -> None:
+    """Offer `run` the words after the interpreter, the threads and the temporary folder.
+
+    A job keeps its shell if `run` declines, or if the user has put anything around its command.
+    """
+    usual = rule.run_func
+    wrappers = ("conda_env", "container_img", "env_modules", "bench_record", "shadow_dir")
+
+    def offered(*arguments: Any) -> None:
+        job = signature(usual).bind(*arguments).arguments
+        if not (shell._process_prefix or shell._process_suffix or any(map(job.get, wrappers))):
+            fields = {key: job[key] for key in ("output", "log", "wildcards", "threads")}
+            _, _, *words = shlex.split(format_command(rule.shellcmd, **fields))
+            if run(words, job["threads"], job["resources"].get("tmpdir")):
+                return
+        usual(*arguments)
+
+    rule.run_func = offered
+
+
+def exit_without_timers(workflow: Any) -> None:
+    """After each round of jobs the scheduler sets a timer, for which the process's end waits."""
+    scheduler = workflow.scheduler
+
+    def look_again(delay: float) -> None:
+        timer = threading.Timer(delay, scheduler._open_jobs.release)
+        timer.daemon = True
+        timer.start()
+
+    scheduler._schedule_reevalutation = look_again

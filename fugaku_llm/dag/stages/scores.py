@@ -16,6 +16,7 @@ from fugaku_llm.config.evaluate import (
     TaskSettings,
 )
 from fugaku_llm.config.run import Settings
+from fugaku_llm.corpus.stages.task_data import name_task_data
 from fugaku_llm.dag.node import Node, manifests
 from fugaku_llm.errors import UserError, require
 from fugaku_llm.evaluate.benchmarks.ready import local_files
@@ -65,7 +66,9 @@ class ScoresPlan(Record):
         """Each `source`'s bits per byte `before` and `after` a continued run, once it is scored."""
         return self.table.facts().get("changes", [])
 
-    def nodes(self, train: TrainPlan, heldout: Artifact, shards: list[Path]) -> Iterator[Node]:
+    def nodes(
+        self, train: TrainPlan, heldout: Artifact | None, shards: list[Path]
+    ) -> Iterator[Node]:
         for model in self.checkpoints.values():
             weights = train.start.artifact if train.start and model.step == 0 else train.artifact
             needs = [weights.manifest, *shards]
@@ -135,13 +138,7 @@ def plan_benchmarks(tasks: list[TaskSettings]) -> list[Benchmark]:
     for task in tasks:
         uses[task.name] += 1
         files, shot_files = local_files(task)
-        data = Artifact.of(
-            "task",
-            _VERSION,
-            name=task.name,
-            files=fingerprint_files(files),
-            shot_files=fingerprint_files(shot_files),
-        )
+        data = name_task_data(task.name, files, shot_files)
         with suppress(FileNotFoundError, DamagedFile):
             if task.shots and data.facts().get("zero_shot"):
                 raise takes_no_shots(task)
@@ -270,7 +267,7 @@ def plan_scores(
     mt_bench = None
     if evaluate.mt_bench:
         mt_bench = _plan_mt_bench(evaluate.mt_bench, own.get("instruct", own["base"]), corrections)
-    if not scorings and not mt_bench:
+    if not (scorings or mt_bench):
         return None
     table = Artifact.of(
         "scores",

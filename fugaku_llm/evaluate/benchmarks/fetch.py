@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from fugaku_llm.corpus.stages.task_data import EXAMPLES
 from fugaku_llm.errors import UserError
-from fugaku_llm.evaluate.benchmarks.ready import EXAMPLES, READY, examples_of, read_examples
+from fugaku_llm.evaluate.benchmarks.ready import READY, examples_of, read_examples
 from fugaku_llm.evaluate.plan import Benchmark
 from fugaku_llm.evaluate.records import Row
 from fugaku_llm.network.hub import hub

@@ -6,7 +6,8 @@ Wherever it works, this one gives the same results.
 """
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from lm_eval.api.instance import Instance
@@ -15,6 +16,7 @@ from lm_eval.models.utils import normalize_gen_kwargs, resolve_max_length
 from transformers import StoppingCriteria
 
 from fugaku_llm.errors import UserError
+from fugaku_llm.evaluate.decoding import left_padded, rows_that_fit
 from fugaku_llm.evaluate.journal import Journal
 from fugaku_llm.evaluate.likelihood import score_windows
 from fugaku_llm.evaluate.pretrained import prompt_room
@@ -38,12 +40,20 @@ class _StopAt(StoppingCriteria):
 
     def text(self, ids: torch.Tensor) -> tuple[str, bool]:
         """What was generated before the first stop, and whether there is one."""
-        text = self._tokenizer.decode(ids[0, self._start :], skip_special_tokens=True)
+        text = self._tokenizer.decode(ids[self._start :], skip_special_tokens=True)
         ends = [text.index(stop) for stop in self._stops if stop and stop in text]
         return text[: min(ends, default=None)], bool(ends)
 
     def __call__(self, ids: torch.Tensor, scores: object, **unused: object) -> torch.Tensor:
-        return torch.tensor([self.text(ids)[1]])
+        return torch.tensor([self.text(row)[1] for row in ids])
+
+
+class _Prompt(NamedTuple):
+    position: int
+    ids: list[int]
+    options: dict[str, Any]
+    """For Transformers, and lm-eval's `until`."""
+    key: str
 
 
 class HarnessModel(LM):
@@ -98,35 +108,48 @@ class HarnessModel(LM):
         texts = ([self._begin, *self._encode(request.args[0])] for request in requests)
         return [total for total, _ in self._sum([windows_of(t, 1, self._context) for t in texts])]
 
-    def _generate(self, request: Instance, position: int) -> str:
+    def _prompt(self, request: Instance, position: int) -> _Prompt:
         options = dict(normalize_gen_kwargs(request.args[1]))
-        stops, most = options.pop("until"), options.pop("max_gen_toks")
+        most = options.pop("max_gen_toks")
         ids = self._opening + self._encode(request.args[0]) or [self._begin]
         if len(ids) > (room := prompt_room(self._context, most)):
             self.cut[request.task_name].add(request.doc_id)
             ids = ids[-room:]
-        key = digest_of([position, ids, request.args[1]])
-        if key not in self._journal.entries:
-            if not options["do_sample"]:
-                options.pop("temperature", None)
-            options["max_length"] = min(len(ids) + most, self._context)
-            stop, prompt = _StopAt(self._tokenizer, stops, len(ids)), torch.tensor([ids])
-            torch.manual_seed(position)
-            output = self._model.generate(
-                prompt,
-                attention_mask=torch.ones_like(prompt),
-                stopping_criteria=[stop],
-                max_new_tokens=None,
-                pad_token_id=self._begin,
-                **options,
-            )
-            self._journal.add({key: stop.text(output)[0]})
-        return str(self._journal.entries[key])
+        if not options["do_sample"]:
+            options.pop("temperature", None)
+        options["max_new_tokens"] = min(most, self._context - len(ids))
+        return _Prompt(position, ids, options, digest_of([position, ids, request.args[1]]))
+
+    def _batches(self, prompts: list[_Prompt]) -> Iterator[list[_Prompt]]:
+        """Of like length. A sampled answer has its own seed, and foreign code may not pad."""
+        foreign = not type(self._model).__module__.startswith("transformers.")
+        alike = defaultdict(list)
+        for prompt in sorted(prompts, key=lambda prompt: -len(prompt.ids)):
+            alone = foreign or prompt.options["do_sample"]
+            alike[prompt.key if alone else digest_of(prompt.options)].append(prompt)
+        for group in alike.values():
+            while group:
+                tokens = len(group[0].ids) + group[0].options["max_new_tokens"]
+                size = rows_that_fit(self._model, tokens) if group[1:] else 1
+                yield group[:size]
+                del group[:size]
+
+    def _generate(self, batch: list[_Prompt]) -> list[str]:
+        options = dict(batch[0].options)
+        ids, mask = left_padded([prompt.ids for prompt in batch], self._begin)
+        stop = _StopAt(self._tokenizer, options.pop("until"), ids.shape[1])
+        torch.manual_seed(batch[0].position)
+        output = self._model.generate(
+            ids, attention_mask=mask, stopping_criteria=[stop], pad_token_id=self._begin, **options
+        )
+        return [stop.text(row)[0] for row in output]
 
     def generate_until(self, requests: list[Instance]) -> list[str]:
-        answers = []
-        with Progress(self._label, len(requests), "answer") as progress:
-            for position, request in enumerate(requests):
-                answers.append(self._generate(request, position))
-                progress.advance()
-        return answers
+        prompts = [self._prompt(request, position) for position, request in enumerate(requests)]
+        with Progress(self._label, len(prompts), "answer") as progress:
+            for batch in self._batches(prompts):
+                keys = [prompt.key for prompt in batch]
+                if not self._journal.entries.keys() >= set(keys):
+                    self._journal.add(dict(zip(keys, self._generate(batch), strict=True)))
+                progress.advance(len(batch))
+        return [str(self._journal.entries[prompt.key]) for prompt in prompts]

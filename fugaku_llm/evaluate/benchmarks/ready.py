@@ -11,9 +11,6 @@ from fugaku_llm.corpus.sources.search import find_files
 from fugaku_llm.errors import UserError
 from fugaku_llm.evaluate.records import Row, Unfit, folded, read_table, text_in, whole_number_in
 
-EXAMPLES = "examples.json"
-"""In the store: the splits `test` and `train` of a ready task."""
-
 _TABLES = ("json", "jsonl", "csv", "parquet")
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -19,8 +20,9 @@ from lm_eval.tasks import TaskManager
 from lm_eval.tasks._yaml_loader import load_yaml
 
 from fugaku_llm.config.evaluate import READY_TASKS, TaskSettings
+from fugaku_llm.corpus.stages.task_data import EXAMPLES
 from fugaku_llm.errors import UserError
-from fugaku_llm.evaluate.benchmarks.ready import EXAMPLES, READY
+from fugaku_llm.evaluate.benchmarks.ready import READY
 from fugaku_llm.evaluate.plan import Benchmark, takes_no_shots
 from fugaku_llm.evaluate.records import Row
 from fugaku_llm.network.hub import hub
@@ -31,6 +33,7 @@ Loaded = dict[str, Any]
 """lm-eval's `tasks` and `groups`, each by name."""
 
 _SHOT_SEED = 1234  # lm-eval's default.
+_manager = cache(TaskManager)
 
 
 def _untrusted(task: TaskSettings, what: str) -> UserError:
@@ -108,14 +111,19 @@ def _open_ready(benchmark: Benchmark) -> Loaded:
     return {"tasks": tasks, "groups": {name: group}}
 
 
-def _open_named(task: TaskSettings, load_dataset: Callable[..., Any]) -> Loaded:
-    manager = TaskManager()
+def manager_for(task: TaskSettings) -> TaskManager:
+    """Refuses a name that lm-eval does not know."""
+    manager = _manager()
     if task.name not in manager.all_tasks:
         nearest = get_close_matches(task.name, [*READY_TASKS, *manager.all_tasks], n=1)
         hint = f"Did you mean '{nearest[0]}'?" if nearest else "`lm-eval ls tasks` lists them."
         raise UserError(f"evaluate.tasks: lm-eval has no task '{task.name}'. {hint}")
+    return manager
+
+
+def _open_named(task: TaskSettings, load_dataset: Callable[..., Any]) -> Loaded:
     with mock.patch("datasets.load_dataset", load_dataset):
-        loaded = manager.load([task.name])
+        loaded = manager_for(task).load([task.name])
     for member in loaded["tasks"].values():
         if getattr(member, "MULTIMODAL", False):
             raise UserError(f"evaluate.tasks: '{task.name}' needs a model that sees or hears.")
@@ -130,7 +138,7 @@ def _stored_copy(benchmark: Benchmark, arguments: tuple, options: dict[str, Any]
     return benchmark.data.path / digest_of(call)
 
 
-def download_task(benchmark: Benchmark, cache: Path) -> dict[str, Any]:
+def download_task(benchmark: Benchmark, folder: Path) -> dict[str, Any]:
     """Keep each data set that one of lm-eval's tasks loads. Returns the manifest's facts."""
     download, names, written = datasets.load_dataset, set(), set()
 
@@ -139,7 +147,7 @@ def download_task(benchmark: Benchmark, cache: Path) -> dict[str, Any]:
         # A copy from an earlier attempt may be the damaged one that this attempt is to mend.
         if (copy := _stored_copy(benchmark, arguments, options)) not in written:
             with atomic_path(copy) as draft:
-                download(*arguments, **options | {"cache_dir": str(cache)}).save_to_disk(draft)
+                download(*arguments, **options | {"cache_dir": str(folder)}).save_to_disk(draft)
             written.add(copy)
         return datasets.load_from_disk(copy)
 

@@ -15,6 +15,7 @@ from fugaku_llm.report.scores import benchmark_scores
 from fugaku_llm.report.settings import flat_settings
 from fugaku_llm.report.stored import locate, plan_named, plan_that_trained
 from fugaku_llm.report.training import metrics_table
+from fugaku_llm.train.metrics import read_metrics
 
 _NO_STEPS = pd.DataFrame(columns=["tokens", "seconds", "loss", "grad_norm"], dtype=float)
 
@@ -39,10 +40,13 @@ def open_run(given: str, *, with_text: bool) -> Run:
     project, name = locate(given)
     with chdir(project):
         plan = plan_named(name)
-        if not plan.export.finished:
+        if with_text and not plan.export.finished:
             raise UserError(
-                f"'{given}' has no exported model yet. Run its config up to the target `export`."
+                f"'{given}' has no exported model yet. Run its config up to the target `export`, "
+                "or compare settings and curves with --no-scoring."
             )
+        if not plan.train.folder.started:
+            raise UserError(f"'{given}' has not begun to train. Run its config first.")
         try:
             heldout = texts_of(plan, "valid") if with_text else []
             trained_on, unknown_start = _history(plan) if with_text else ([], None)
@@ -51,14 +55,15 @@ def open_run(given: str, *, with_text: bool) -> Run:
             raise UserError(
                 f"'{given}' has lost {error.filename}. Run its config again to remake it."
             ) from None
-        scores = benchmark_scores(plan)
+        scores, metrics = benchmark_scores(plan), plan.train.folder.metrics
+        has_steps = facts.steps and (plan.train.artifact.finished or read_metrics(metrics, last=1))
         return Run(
             name=name,
             project=project,
             model=plan.export.path.resolve(),
             settings=flat_settings(plan),
             architecture=facts.architecture,
-            metrics=metrics_table(plan.train.folder.metrics) if facts.steps else _NO_STEPS,
+            metrics=metrics_table(metrics) if has_steps else _NO_STEPS,
             benchmarks=scores[scores.model.isin(["base", "instruct"])],
             heldout=heldout,
             trained_on=trained_on,

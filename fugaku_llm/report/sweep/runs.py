@@ -8,12 +8,10 @@ from typing import Any
 import pandas as pd
 
 from fugaku_llm.dag.plan import Plan
-from fugaku_llm.dag.sweep import has_diverged
 from fugaku_llm.evaluate.table import COLUMNS, SCORES
 from fugaku_llm.report.settings import without_secrets
 from fugaku_llm.report.training import Training
 from fugaku_llm.store import read_json
-from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.metrics import read_metrics
 
 SEED = "train.seed"
@@ -46,20 +44,8 @@ class Run:
 
     @cached_property
     def divergence(self) -> dict[str, Any] | None:
-        """The `step` at which it ended, and `how`. A loss may also blow up and stay finite."""
-        for node in self.plan.nodes():
-            if node.run and has_diverged(node):
-                return RunFolder(node.artifact.path).divergence()
-        if self.training and (end := self.training.last_losses.mean()) > self._blown_up():
-            start = self.training.metrics.loss.iloc[0]
-            how = f"The loss rose from {start:.3g} to {end:.3g}."
-            return {"step": self.training.steps, "how": how}
-        return None
-
-    def _blown_up(self) -> float:
-        """From trained weights, one batch's loss may well be half as much again as the first's."""
-        assert self.training
-        return float(self.training.metrics.loss.iloc[0]) * (2 if self.plan.train.start else 1.05)
+        """The `step` at which it ended, and `how`."""
+        return next(iter(self.plan.divergences().values()), None)
 
     @cached_property
     def scores(self) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.weights import WeightSource
-from fugaku_llm.progress import log
+from fugaku_llm.progress import log, notify
 from fugaku_llm.store import sha256_of_file
 from fugaku_llm.store.atomic import remove, sync
 from fugaku_llm.store.mending import SET_ASIDE
@@ -162,7 +162,7 @@ class CheckpointManager:
         self.trainer.steps_done = index.step
         self.trainer.skipped, self.trainer.skipped_in_a_row = index.skipped, index.skipped_in_a_row
         moved = "" if index.layout == self.layout else f", saved at {index.layout}"
-        log.info("Resuming from step %d%s.", index.step, moved)
+        notify("Resuming from step %d%s.", index.step, moved)
 
 
 def _set_aside(folders: list[Path]) -> None:

@@ -20,8 +20,8 @@ import psutil
 from fugaku_llm.config.parallel import ParallelSettings
 from fugaku_llm.config.train import TrainSettings
 from fugaku_llm.errors import UserError
-from fugaku_llm.processes import signal_on_parent_death
-from fugaku_llm.progress import log
+from fugaku_llm.processes import killed_by, may_fork, signal_on_parent_death
+from fugaku_llm.progress import notify
 from fugaku_llm.store import STORE, read_json
 from fugaku_llm.train.launch.command import as_launched_here, check_launch, launcher_words
 from fugaku_llm.train.launch.exchange import (
@@ -46,9 +46,8 @@ class _LocalRanks:
     def __init__(self, exchange: Exchange, start: Start) -> None:
         multiprocessing.set_forkserver_preload(["fugaku_llm.train.launch.preload"])
         # CUDA does not survive a fork.
-        context: Any = multiprocessing.get_context(
-            "spawn" if start.device == "cuda" else "forkserver"
-        )
+        method = "spawn" if start.device == "cuda" else "fork" if may_fork() else "forkserver"
+        context: Any = multiprocessing.get_context(method)
         self._ranks = [
             context.Process(target=_local_rank, args=(exchange, start, number))
             for number in range(start.parallel.ranks)
@@ -62,9 +61,7 @@ class _LocalRanks:
     def crash(self) -> str | None:
         for number, rank in enumerate(self._ranks):
             if (rank.exitcode or 0) < 0:
-                name = signal.Signals(-rank.exitcode).name
-                hint = " Often that means memory ran out." if name == "SIGKILL" else ""
-                return f"Rank {number} was killed by {name}.{hint}"
+                return f"Rank {number} {killed_by(rank.exitcode)}"
         return None
 
     def end(self) -> None:
@@ -120,7 +117,7 @@ def _relaying_stop(exchange: Exchange) -> Iterator[None]:
     def handle(number: int, frame: FrameType | None) -> None:
         if not exchange.stop_file.exists():
             exchange.stop_file.touch()
-            log.info("Stopping after this step. Press Ctrl-C again to stop at once, unsaved.")
+            notify("Stopping after this step. Press Ctrl-C again to stop at once, unsaved.")
         elif number == signal.SIGINT:
             raise KeyboardInterrupt
 

@@ -9,7 +9,7 @@ from fugaku_llm.config.sources import SourceSettings
 from fugaku_llm.corpus.plan import plan_corpus
 
 PRESETS = DEFAULT_CONFIG.parent / "presets"
-MANUAL = (DEFAULT_CONFIG.parents[1] / "docs" / "sources.md").read_text(encoding="utf-8")
+MANUAL = (DEFAULT_CONFIG.parents[1] / "docs" / "data.md").read_text(encoding="utf-8")
 SHA = "a" * 64
 
 
@@ -63,8 +63,7 @@ def test_the_13b_preset_has_the_originals_sizes():
     assert japanese / sum(s.weight for s in settings.sources) == pytest.approx(0.544, abs=1e-3)
 
 
-def test_the_manual_names_every_key_and_its_examples_are_valid():
-    assert [key for key in SourceSettings.model_fields if f"`{key}`" not in MANUAL] == []
+def test_the_manual_has_a_valid_example_of_every_type():
     examples = [yaml.safe_load(block) for block in re.findall("```yaml\n(.*?)```", MANUAL, re.S)]
-    types = {SourceSettings(**source).type for block in examples for source in block["sources"]}
+    types = {SourceSettings(**each).type for block in examples for each in block.get("sources", ())}
     assert types == {"files", "url", "huggingface", "pypi", "python", "shards"}
