@@ -1,4 +1,4 @@
-# SmolLM2 learns Japanese novels, with a fifth of English. ../models.md has the results.
+# SmolLM2 learns Japanese novels, with a fifth of English. ../performance.md has the results.
 name: extended
 
 sources:

@@ -1,4 +1,7 @@
-"""Runs each quick command of the docs as it is written, in a small project."""
+"""Runs each quick command of the docs as it is written, in a small project.
+
+The eight jobs have tests of their own.
+"""
 
 import json
 import os
@@ -11,14 +14,14 @@ import pytest
 import yaml
 
 from fugaku_llm.config.load import merge
-from tests.docs.pages import commands
+from tests.docs.pages import JOBS, PAGES, commands
 from tests.workflow.project import CONFIG, Project
 
 pytestmark = [pytest.mark.full, pytest.mark.xdist_group("docs")]
 
 NOT_QUICK = {
     r"bench |--bench": "a benchmark",
-    r"drill|--all|study|sweep": "takes minutes",
+    r"drill": "takes minutes",
     r"^nohup|^mpiexec|--smoke": "needs a cluster",
 }
 SMALL = {
@@ -47,7 +50,6 @@ def folder(tmp_path_factory):
         "tokenizer": {"tokenizer": {"vocab_size": 350}},
         "light": base | {"name": "light"},
         "strict": base | {"name": "strict", "stages": ["normalize", "dedup", "pii"]},
-        "light-2": merge(base, {"name": "light-2", "train": {"seed": 2}}),
     }.items():
         (project.folder / f"{name}.yaml").write_text(yaml.safe_dump(config))
     return project.folder
@@ -55,7 +57,8 @@ def folder(tmp_path_factory):
 
 def in_order():
     """A chat needs the tuned run as the only one, and a comparison needs the others."""
-    return sorted(commands(), key=lambda command: ("compare" in command, "recipe" in command))
+    others = commands([page for page in PAGES if page != JOBS])
+    return sorted(others, key=lambda command: "compare" in command)
 
 
 @pytest.mark.parametrize("command", in_order())
@@ -63,6 +66,8 @@ def test_a_quick_command_works(folder, command):
     for pattern, reason in NOT_QUICK.items():
         if re.search(pattern, command):
             pytest.skip(reason)
+    if "compare" in command:
+        command = f"fugaku-llm run light.yaml; fugaku-llm run strict.yaml; {command}"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
         ["bash", "-eo", "pipefail", "-c", command.replace("| less", "| cat")],

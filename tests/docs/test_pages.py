@@ -6,7 +6,7 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from fugaku_llm.bundle import SCHEMA
+from fugaku_llm.bundle import ROOT, SCHEMA
 from fugaku_llm.config.run import Settings
 from tests.docs.pages import PAGES, blocks, commands, prose
 
@@ -45,3 +45,8 @@ def test_the_flags_exist():
         for flag in ["", *re.findall(r"--[\w-]+", call[2])]
     }
     assert len(shown) > 20 and shown <= set(surface)
+
+
+def test_the_manual_stays_short():
+    manual = [page for page in ROOT.glob("docs/*.md") if page.name != "configuration.md"]
+    assert len(manual) <= 11 and sum(len(page.read_text().split()) for page in manual) <= 18_000

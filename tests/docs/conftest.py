@@ -1,0 +1,3 @@
+from tests.cluster.site import pjm, slurm
+
+__all__ = ["pjm", "slurm"]
