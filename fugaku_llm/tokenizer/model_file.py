@@ -79,7 +79,8 @@ class SentencePieceTokenizer(Tokenizer):
         return self._processor.encode_as_numpy(texts, num_threads=1)
 
     def encode_utf8(self, texts: list[bytes]) -> list[NDArray[np.int32]]:
-        return self._processor.encode_as_numpy(texts, num_threads=1)
+        # A batch would go to a new thread, whose core has the pieces in no cache.
+        return list(map(self._processor.encode_as_numpy, texts))
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._processor.decode([int(token) for token in ids if token != self.eos_id])

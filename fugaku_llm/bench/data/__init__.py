@@ -177,6 +177,7 @@ def _sharders(
         _OURS: ours,
         "SentencePiece, to lists": partial(peer, bare.encode),
         "SentencePiece, to arrays": partial(peer, bare.encode_as_numpy),
+        "SentencePiece, one by one": lambda: range(len([*map(bare.encode_as_numpy, texts)])),
     }
 
 
