@@ -121,7 +121,7 @@ class Terminal:
             if job := self._jobs.pop(key, None):
                 self._read(job)
                 stage = self._stages[job.stage]
-                stage.earlier_seconds = stage.seconds
+                stage.earlier_seconds, stage.busy_since = stage.seconds, time.monotonic()
                 stage.running -= 1
                 stage.left, stage.done = stage.left - finished, stage.done + finished
 
