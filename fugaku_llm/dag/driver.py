@@ -319,4 +319,4 @@ class Driver:
         for message in failures:
             log.error("%s", message)
         if not failures:
-            log.info("The run has stopped. Run the same command again to go on.")
+            log.info("The run has not finished. The same command goes on from here.")

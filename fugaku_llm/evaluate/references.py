@@ -9,7 +9,7 @@ from pathlib import Path
 from fugaku_llm.config.evaluate import ReferenceSettings
 from fugaku_llm.errors import UserError
 from fugaku_llm.evaluate.plan import ScoredModel
-from fugaku_llm.network.hub import hub
+from fugaku_llm.network.hub import downloading, hub
 from fugaku_llm.store import Artifact, fingerprint_files
 
 _VERSION = 1
@@ -83,20 +83,12 @@ def _download(reference: ReferenceSettings, folder: Path) -> str:
     from huggingface_hub import snapshot_download
 
     name, _, revision = reference.model.partition("@")
-    try:
+    with downloading("evaluate.references", reference.model):
         model = hub().model_info(name, revision=revision or None)
         small, weights = _needed(reference, [file.rfilename for file in model.siblings or []])
         snapshot_download(name, revision=model.sha, allow_patterns=small, local_dir=folder)
         _check(reference, folder)
         snapshot_download(name, revision=model.sha, allow_patterns=weights, local_dir=folder)
-    except UserError:
-        raise
-    except Exception as error:
-        raise _problem(
-            reference,
-            f"is no folder, and cannot be downloaded ({str(error).strip()[:200]}). Check the name "
-            "and the network, and log in with `hf auth login` if it is gated.",
-        ) from None
     return str(model.sha)
 
 

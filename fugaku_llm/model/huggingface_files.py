@@ -8,7 +8,7 @@ from typing import Any
 from fugaku_llm.errors import UserError
 from fugaku_llm.model.architecture import Architecture
 from fugaku_llm.model.families import FAMILIES
-from fugaku_llm.network.hub import hub
+from fugaku_llm.network.hub import downloading, hub
 from fugaku_llm.store import fingerprint_files
 from fugaku_llm.tokenizer.load import TOKENIZER_FILES
 from fugaku_llm.tokenizer.supplied import beyond_one_file
@@ -54,7 +54,7 @@ def download(name: str, folder: Path) -> str:
     from huggingface_hub import snapshot_download
 
     repository, _, revision = name.partition("@")
-    try:
+    with downloading("model.init_from", name):
         model = hub().model_info(repository, revision=revision or None)
         names = [Path(file.rfilename) for file in model.siblings or []]
         safe = any(file.match(_WEIGHT_FILES[0]) and len(file.parts) == 1 for file in names)
@@ -63,12 +63,4 @@ def download(name: str, folder: Path) -> str:
                 repository, revision=model.sha, allow_patterns=patterns, local_dir=folder
             )
             read_architecture(folder)
-    except UserError:
-        raise
-    except Exception as error:
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise problem(
-            f"cannot download {name} ({reason}). Check the name and the network, log in with "
-            "`hf auth login` if it is gated, or name a local folder."
-        ) from None
     return str(model.sha)

@@ -1,5 +1,7 @@
 """Gives our back-off to every request to the Hub, those of `datasets` and lm-eval included."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -49,3 +51,18 @@ def hub() -> Any:
 
     huggingface_hub.set_client_factory(new_client)
     return huggingface_hub.HfApi()
+
+
+@contextmanager
+def downloading(key: str, name: str) -> Iterator[None]:
+    """A wrong name or a lost network raises one of many kinds of error."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise UserError(
+            f"{key}: {name} is not on this machine, and we cannot download it ({reason}). Check "
+            "the name and the network, and log in with `hf auth login` if it is gated."
+        ) from None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fugaku_llm.errors import UserError
-from fugaku_llm.network.hub import hub
+from fugaku_llm.network.hub import downloading, hub
 from fugaku_llm.store import RESULTS, STORE, Artifact
 from fugaku_llm.tokenizer.base import Tokenizer
 from fugaku_llm.tokenizer.convert import NEVER, without_cuts
@@ -96,18 +96,10 @@ def fetch_tokenizer(given: str, target: Artifact) -> None:
     from huggingface_hub import snapshot_download
 
     name, _, revision = given.partition("@")
-    try:
+    with downloading("tokenizer.path", given):
         commit = hub().model_info(name, revision=revision or None).sha
         files = list(TOKENIZER_FILES)
         snapshot_download(name, revision=commit, allow_patterns=files, local_dir=target.path)
-    except UserError:
-        raise
-    except Exception as error:
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise UserError(
-            f"tokenizer.path: {given} is no file or folder, and cannot be downloaded ({reason}). "
-            "Check the name and the network, and log in with `hf auth login` if it is gated."
-        ) from None
     with named_as(target.path, "tokenizer.path", given):
         load_tokenizer(target.path)
     target.finish(revision=commit)

@@ -152,8 +152,12 @@ def test_scoring_another_model(user):
 
 
 def test_judging_a_cleaning_stage(user):
-    assert "better" in user.do(5)
-    assert pd.read_csv(user.result("cleaning/sweep.csv")).run.nunique() == 6
+    output = user.do(5)
+    difference = re.search(r'drop_adverts"\] +\S+ +(\S+) ± \S+ \((better|worse)\)', output)[1]
+    scores = pd.read_csv(user.result("cleaning/sweep.csv")).query("metric == 'bits_per_byte'")
+    without, cleaned = scores.groupby("stages", sort=False)["value"].mean()
+    assert float(difference.replace("−", "-")) == pytest.approx(cleaned - without, abs=1e-3)
+    assert len(scores) == 6 and "scaling law" not in output
 
 
 def test_training_longer(user):
@@ -175,7 +179,9 @@ def train_through_the_queue(user, command, **site):
             shutil.rmtree(folder)
     config = user.project / "config/config.yaml"
     config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"site": site}))
-    assert "100 steps" in user.do(8, command) and user.result("mine/report.html").exists()
+    output = user.do(8, command)
+    assert "100 steps" in output and user.result("mine/report.html").exists()
+    return output
 
 
 def test_running_on_fugaku(user, pjm):
@@ -189,5 +195,4 @@ def test_running_on_fugaku(user, pjm):
 def test_running_under_slurm(user, slurm):
     with (user.project / "profiles/slurm/config.yaml").open("a") as profile:
         profile.write("slurm-status-command: squeue\nslurm-init-seconds-before-status-checks: 2\n")
-    train_through_the_queue(user, 1)
-    assert list(user.project.glob(".snakemake/slurm_logs/rule_pretrain"))
+    assert "slurm_logs/rule_pretrain" in train_through_the_queue(user, 1)

@@ -1,5 +1,6 @@
 """Has the job servers run our rules' scripts, when all jobs are local."""
 
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ def fork_local_jobs(workflow: Any, driver: Driver) -> LocalJobs:
         if not (status := jobs.run(words, threads, temporary)):
             return status == 0
         script, plan_file, output, log_file = map(Path, words[:4])
-        if status not in (1, 130):
+        if status not in (1, 130, -signal.SIGINT):
             how = killed_by(status) if status < 0 else f"ended with status {status}."
             record_failure(plan_file, output, log_file, f"{script.stem} {how}")
         # The job, or else that record, has said why.

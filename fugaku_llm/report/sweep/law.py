@@ -30,11 +30,15 @@ def _loss(run: Run) -> float:
 
 
 def fit_of(runs: Sequence[Run]) -> Fit | None:
-    """None if they all have one size and length. At each point, the best setting counts."""
+    """None unless sizes or lengths were swept. At each point, the best setting counts."""
     trained = [run for run in runs if run.plan.settings.train.steps]
-    if len(set(map(_size_and_length, trained))) < 2:
+    data = {run.plan.tokens.mixture.digest for run in trained}
+    # Other data may give another vocabulary, and so a size that nobody asked for.
+    if len({(run.plan.tokens.mixture.digest, _size_and_length(run)) for run in trained}) == len(
+        data
+    ):
         return None
-    if len({run.plan.tokens.mixture.digest for run in trained}) > 1:
+    if len(data) > 1:
         raise NoLaw("Losses compare only on the same data and tokenizer, and these runs differ.")
     losses: dict[tuple[int, int], dict[tuple, list[float]]] = defaultdict(lambda: defaultdict(list))
     for run in (run for run in trained if not run.divergence):

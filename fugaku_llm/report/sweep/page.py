@@ -20,7 +20,7 @@ from fugaku_llm.report.sweep.runs import SEED, Run, shown
 from fugaku_llm.store import atomic_path, write_json
 
 _SMOOTHED_POINTS = 40
-_MOST_SUMMARY_ROWS = 12
+_MOST_SUMMARY_ROWS, _MOST_ALIGNED = 12, 60
 
 
 def write_sweep(sweep: Sweep) -> None:
@@ -127,14 +127,15 @@ def _over_seeds(losses: list[pd.Series]) -> pd.DataFrame:
 
 def _label(keys: list[str], setting: tuple[str, ...]) -> str:
     pairs = zip(keys, setting, strict=True)
-    return ", ".join(f"{key.rpartition('.')[2]} {value:.40}" for key, value in pairs)
+    return ", ".join(f"{key.rpartition('.')[2]} {value}" for key, value in pairs)
 
 
 def _summary(keys: list[str], task: str, metric: str, table: pd.DataFrame) -> Iterator[str]:
     yield f"{task}, {metric.replace('_', ' ')}:"
     labels = [_label(keys, setting) or "all seeds" for setting in table.setting]
+    width = min(max(map(len, labels)), _MOST_ALIGNED)
     for label, row in zip(labels[:_MOST_SUMMARY_ROWS], table.itertuples(), strict=False):
-        line = f"  {label:{max(map(len, labels))}}  {fixed(row.mean, 3)}"
+        line = f"  {label:{width}}  {fixed(row.mean, 3)}"
         spread = "" if pd.isna(row.spread) else f" ± {fixed(row.spread, 3)}"
         yield line + (f"  {signed(row.difference)}{spread} ({row.verdict})" if row.verdict else "")
     if len(labels) > _MOST_SUMMARY_ROWS:
