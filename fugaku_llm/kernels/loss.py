@@ -80,10 +80,16 @@ class LinearCrossEntropy(torch.autograd.Function):
             logits = library.exponentials(logits)
             # A likely word's term nearly cancels, which its rounded value would not survive.
             terms = (right - maxima[ours]).exp() if rounded else logits[ours, ids]
-            logits[ours, ids] = (terms - totals[ours]).to(logits.dtype)
+            terms = (terms - totals[ours]).to(logits.dtype)
+            # In a sum, the target's large term would swallow the tiny ones that follow it, which
+            # all have one sign. Beside rounded operands that is nothing.
+            logits[ours, ids] = terms if rounded else 0
             factors = factors[:, None]
             grad_rows, grad_words = grad_x.flatten(0, -2)[tile], grad_weight[:count]
             library.gemm(logits, weights.operand(weight, transposed=False, rows=count), grad_rows)
+            if not rounded:
+                grad_rows[ours] += terms[:, None] * weight[ids]
+                logits[ours, ids] = terms
             grad_rows.mul_(factors)
             scaled = torch.mul(rows, factors, out=library.empty(*rows.shape))
             library.gemm(logits.T, scaled, grad_words, addend=grad_words if begin else None)

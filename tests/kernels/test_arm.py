@@ -73,7 +73,7 @@ def test_the_model_of_fp16_gives_qemus_bits(fp16_check, tmp_path, vectors, bits)
         pytest.skip(f"needs {vectors}")
     flags, files = fp16_model(vectors)
     modelled = execute(compile_check(tmp_path, tool("gcc"), flags, files=files), 20)
-    assert modelled.count("fingerprint") == 7
+    assert modelled.count("fingerprint") == 8
     assert modelled.splitlines()[2:] == emulate(with_sve(bits), fp16_check, 20).splitlines()[2:]
 
 
