@@ -79,6 +79,7 @@ def test_memory_is_within_15_percent_of_real_ranks(layout):
 @pytest.mark.parametrize(
     "changes", ["{}", "parallel: {schedule: zero_bubble, chunks: 5, recompute: false}"]
 )
+@pytest.mark.xdist_group("most of the memory")
 def test_memory_is_within_15_percent_of_the_13b_models_largest_rank(changes, tmp_path):
     (extra := tmp_path / "changes.yaml").write_text(changes)
     work = Workload.of(load_settings([PRESET, extra]))
