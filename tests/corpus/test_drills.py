@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fugaku_llm.bench.data.text import generate_documents
+from fugaku_llm.bench.data.text import japanese_pages
 from tests.corpus.workflow import command, configured, corpus, snakemake
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("workdir")]
@@ -63,7 +63,7 @@ def measure(megabytes):
     """CPU seconds of the whole run, and the peak resident MB of each kind of job."""
     with Path("text.jsonl").open("w", encoding="utf-8") as file:
         size = 0
-        for text in generate_documents(seed=0):
+        for text, _ in japanese_pages(seed=0):
             file.write(json.dumps({"text": text}, ensure_ascii=False) + "\n")
             if (size := size + len(text.encode())) >= megabytes * 1e6:
                 break

@@ -92,10 +92,10 @@ def test_a_warning_is_repeated_at_the_end(project):
 def test_a_users_own_rule_has_its_line_and_its_error_gets_through(project):
     project.cli("init")
     with (project.folder / "Snakefile").open("a") as file:
-        file.write("rule good:\n    output: 'a'\n    shell: 'touch a'\n")
+        file.write("rule report:\n    output: 'a'\n    shell: 'touch a'\n")
         file.write("rule bad:\n    input: 'a'\n    output: 'b'\n    shell: 'exit 3'\n")
     output = project.python("snakemake", "bad", "--configfile", "my.yaml", status=1)
-    assert "\ngood       00:0" in output and "exit status 3" in output
+    assert "\nreport     00:0" in output and "exit status 3" in output
 
 
 def test_the_version_and_an_unknown_target(workdir, capsys):

@@ -20,10 +20,6 @@ _COMMONEST = "the of and to that with have be".split()  # noqa: SIM905
 _SPOILT = 0.2
 
 
-def generate_documents(seed: int) -> Iterator[str]:
-    return (text for text, _ in japanese_pages(seed))
-
-
 def japanese_pages(seed: int) -> Iterator[Page]:
     """Pages of Zipf-distributed words in Japanese scripts. One in twenty is a near copy."""
     rng = np.random.default_rng(seed)
