@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fugaku_llm.kernels.plain import join_softmax
+from fugaku_llm.kernels.plain import IGNORED_TARGET, join_softmax
 from fugaku_llm.kernels.weight_cache import WeightCache
 
 # Each tile passes over the whole weight and its gradient, which smaller tiles would not repay.
@@ -36,13 +36,11 @@ class LinearCrossEntropy(torch.autograd.Function):
         z_loss: float,
         differentiate: bool,
     ) -> Tensor:
-        """`words` are the real ids that this rank holds, from the weight's first row on.
-
-        No target is ignored: the caller leaves such rows out.
-        """
+        """`words` are the real ids that this rank holds, from the weight's first row on."""
         library, count = weights.library, len(words)
         inputs, targets = x.flatten(0, -2), targets.flatten()
-        shares = torch.ones(len(targets)) / len(targets)
+        counted = targets != IGNORED_TARGET
+        shares = counted.float() / counted.sum().clamp(min=1)
         losses = torch.empty_like(shares)
         if differentiate:
             grad_x, grad_weight = library.empty(*x.shape), library.empty(*weight.shape)

@@ -146,8 +146,10 @@ class TunedKernels(Kernels):
     ) -> Tensor:
         check_targets(x, targets, vocab_size)
         if not (counted := targets != IGNORED_TARGET).all():
-            # Prompts and padding, which can be most of a sample, need no logits.
-            x, targets = x[counted], targets[counted]
+            # Prompts and padding, which can be most of a sample, need no logits. But a NaN among
+            # them must still show.
+            needed = counted | ~x.isfinite().all(-1)
+            x, targets = x[needed], targets[needed]
         words = range(vocab_start, vocab_start + real_rows(weight, vocab_start, vocab_size))
         differentiate = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
         return LinearCrossEntropy.apply(

@@ -76,3 +76,17 @@ def test_a_second_backward_pass_is_refused_rather_than_wrong():
     value.backward(retain_graph=True)
     with pytest.raises(RuntimeError, match="only once"):
         value.backward()
+
+
+def test_ignored_tokens_get_no_logits(monkeypatch):
+    library, rows = Library(1), []
+    exponentiate = library.exponentiate_rows
+    monkeypatch.setattr(
+        library, "exponentiate_rows", lambda x: rows.append(len(x)) or exponentiate(x)
+    )
+    targets = torch.tensor([[-100, -100, 3, -100, 1]])
+    where = {"vocab_start": 0, "vocab_size": 4, "group": None}
+    TunedKernels(library).linear_cross_entropy(
+        torch.ones(1, 5, 8), torch.ones(4, 8), targets, **where
+    )
+    assert rows == [2]
