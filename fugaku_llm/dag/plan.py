@@ -24,7 +24,6 @@ from fugaku_llm.store import STORE, Artifact, digest_of, read_json, write_json
 from fugaku_llm.store.atomic import DamagedFile
 from fugaku_llm.store.corrections import GENERATION, Corrections
 from fugaku_llm.train.divergence import divergence_of
-from fugaku_llm.train.folder import RunFolder
 from fugaku_llm.train.starting_point import resolve_starting_point
 from fugaku_llm.train.tasks.pretraining import Pretraining, TrainPlan
 
@@ -70,7 +69,7 @@ class Plan(Record):
     def divergences(self) -> dict[str, dict[str, Any]]:
         """Of the runs that have diverged, by their section of the config."""
         folders = {"train": self.train.folder}
-        folders |= {"instruct.train": RunFolder(self.instruct.train.path)} if self.instruct else {}
+        folders |= {"instruct.train": self.instruct.folder} if self.instruct else {}
         return {key: found for key, folder in folders.items() if (found := divergence_of(folder))}
 
     def divergence_notes(self, *, tuning: bool = True) -> list[str]:

@@ -175,7 +175,7 @@ def _tuning(plan: Plan, instruct: InstructPlan) -> list[str]:
         _about(source.files) | {"Examples": tally["train"], "Held out": tally["heldout"]}
         for source, tally in zip(instruct.section.sources, facts["sources"], strict=True)
     )
-    folder = RunFolder(instruct.train.path)
+    folder = instruct.folder
     epochs = train.steps * train.global_batch / facts["samples"]
     parts = [
         "## Instruction tuning",
